@@ -1,0 +1,144 @@
+"""Models, and what bounds their use."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from enum import IntEnum
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..queues.durations import Duration, seconds
+from ..queues.errors import DefinitionError
+from . import provider
+from .prompts import Prompt, Reply
+from .registry import register
+
+_OURS = ("model", "messages", "tools", "stream")
+
+
+def _check_amount(what: str, value: float | None, *, zero: bool = False) -> None:
+    if value is None:
+        return
+    number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if not number or value < 0 or (value == 0 and not zero):
+        raise DefinitionError(f"{what} is {value!r}. Give a number above zero.")
+
+
+class Grade(IntEnum):
+    SMALL = 1
+    MEDIUM = 2
+    LARGE = 3
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """So many requests and tokens `per` period, and so many calls at once, across the whole fleet."""
+
+    requests: int | None = None
+    tokens: int | None = None
+    concurrent: int | None = None
+    per: Duration = 60
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.requests is None and self.tokens is None and self.concurrent is None:
+            raise DefinitionError("RateLimit limits nothing. Give requests, tokens or concurrent.")
+        for name in ("requests", "tokens", "concurrent"):
+            _check_amount(f"RateLimit's {name}", getattr(self, name))
+        seconds(self.per, "RateLimit's per")
+
+
+@dataclass(frozen=True)
+class Price:
+    """The cost of a million tokens."""
+
+    input: float
+    output: float
+
+    def __post_init__(self) -> None:
+        _check_amount("Price's input", self.input, zero=True)
+        _check_amount("Price's output", self.output, zero=True)
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that one run, and all beneath it, may spend."""
+
+    tokens: int | None = None
+    cost: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.tokens is None and self.cost is None:
+            raise DefinitionError("Budget limits nothing. Give tokens or cost.")
+        _check_amount("Budget's tokens", self.tokens)
+        _check_amount("Budget's cost", self.cost)
+
+
+@dataclass(frozen=True)
+class Agent:
+    """Who the model is told to be."""
+
+    role: str
+    goal: str
+    background: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) and text.strip() for text in (self.role, self.goal)):
+            raise DefinitionError(f"agent {self.role!r} lacks a role or a goal. Give both as text.")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on any OpenAI-compatible server. `params` go into each request."""
+
+    name: str
+    _: KW_ONLY
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    rate_limit: RateLimit | None = None
+    price: Price | None = None
+    timeout: Duration = 120
+    params: Mapping[str, Any] | None = field(default=None, hash=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise DefinitionError(f"a model's name is {self.name!r}. Give the name that its server knows.")
+        seconds(self.timeout, f"the timeout of model {self.name!r}")
+        if taken := [key for key in _OURS if key in (self.params or {})]:
+            raise DefinitionError(f"model {self.name!r} has {taken[0]!r} in params. The task sets it: remove it.")
+        register("model", self.name, self.server, self)
+
+    @property
+    def server(self) -> str:
+        """The server's address, without any credentials."""
+        url = urlsplit(self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1")
+        return url.netloc.rpartition("@")[2] + url.path.rstrip("/")
+
+    async def _complete(self, prompt: Prompt, on_text: Callable[[str], None] | None) -> Reply:
+        """Make one call, with no retries. Raises ModelBusy or ModelError."""
+        return await provider.complete(self, prompt, on_text)
+
+
+Models = Model | Mapping[Grade, Model]
+
+
+def pick(models: Models | None, grade: Grade) -> Model | None:
+    """The model of a grade, or else the nearest, the larger first."""
+    if models is None or isinstance(models, Model):
+        return models
+    return models[min(models, key=lambda have: (abs(have - grade), -have))]
+
+
+def each_model(models: Models | None, owner: str) -> list[Model]:
+    if models is None:
+        return []
+    if isinstance(models, Model):
+        return [models]
+    graded = isinstance(models, Mapping) and all(isinstance(key, Grade) for key in models)
+    if not graded or not models or not all(isinstance(model, Model) for model in models.values()):
+        raise DefinitionError(f"{owner} has model={models!r}. Give a Model, or a mapping of Grade to Model.")
+    return list(models.values())

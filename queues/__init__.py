@@ -1,0 +1,1 @@
+"""Messages, priority and aging, and the one broker that stores them, in memory or on Redis."""

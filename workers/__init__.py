@@ -1,0 +1,1 @@
+"""What runs the executor: Celery workers, or threads of the calling process."""
