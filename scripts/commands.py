@@ -1,0 +1,115 @@
+"""The subcommands of ./dev. Each takes its arguments and returns an exit status."""
+
+import os
+import signal
+import sys
+
+from scripts import ROOT, processes, programs, say, servers, venvs
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NO_SERVER = "could not find or install Redis 7 or later, or Valkey"
+# Celery prefers these to an app's own settings, so they would aim our runs at someone's real broker.
+CELERY_ADDRESSES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+)
+
+
+def demo(args: list[str]) -> int:
+    venvs.install_project(dev=False)
+    if "--in-process" in args:
+        return _python("examples.hotel", *args)
+    if binary := programs.obtain_server():
+        with servers.redis(binary) as url:
+            return _python("examples.hotel", *args, CELERY_BROKER_URL=url)
+    say(f"{NO_SERVER}, so the demo runs in one process.")
+    return _python("examples.hotel", "--in-process", *args)
+
+
+def setup(args: list[str]) -> int:
+    venvs.install_project(dev=True)
+    return 1 if programs.obtain_all() else 0
+
+
+def test(args: list[str]) -> int:
+    setup([])
+    _choose_server()
+    parallel = [] if {"--pdb", "--trace"} & set(args) else ["-n", "3"]
+    return _python("pytest", *parallel, *args)
+
+
+def lint(args: list[str]) -> int:
+    venvs.install_project(dev=True)
+    # ruff finds files by their suffix, and dev has none.
+    checks = ["ruff check . dev", "ruff format --check . dev", "mypy", "lint-imports"]
+    failed = [check for check in checks if _in_venv(*check.split())]
+    if failed:
+        say(f"failed: {'; '.join(failed)}")
+    return 1 if failed else 0
+
+
+def bench(args: list[str]) -> int:
+    venvs.install_project(dev=True)
+    _choose_server()
+    return _python("benchmarks", *args)
+
+
+def chaos(args: list[str]) -> int:
+    venvs.install_project(dev=True)
+    _choose_server()
+    return _python("tests.chaos", *args)
+
+
+def test_model(args: list[str]) -> int:
+    venvs.install_project(dev=True)
+    _choose_server()
+    venvs.install_model_server()
+    say(f"starting {MODEL}")
+    with servers.model(MODEL) as url:
+        return _python(
+            "pytest", "tests/real_model", *args, ENSEMBLE_TEST_MODEL_URL=url, ENSEMBLE_TEST_MODEL=MODEL
+        )
+
+
+def main(argv: list[str], usage: str) -> int:
+    commands = {
+        command.__name__.replace("_", "-"): command
+        for command in (demo, test, lint, bench, chaos, test_model, setup)
+    }
+    name, *args = argv or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print(usage, end="")
+        return 0
+    if name not in commands:
+        say(f"there is no command {name!r}. Choose from: {', '.join(commands)}.")
+        return 2
+    if args and name in ("lint", "setup"):
+        say(f"{name} takes no arguments.")
+        return 2
+    os.chdir(ROOT)
+    for variable in CELERY_ADDRESSES:
+        os.environ.pop(variable, None)
+    processes.supervise()
+    try:
+        return commands[name](args)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _choose_server() -> None:
+    # Left to themselves, the tests would take the first on PATH, however old.
+    if not os.environ.get("ENSEMBLE_TEST_REDIS"):
+        binary = programs.obtain_server() or sys.exit(f"dev: {NO_SERVER}. Put one on PATH.")
+        os.environ["ENSEMBLE_TEST_REDIS"] = binary
+
+
+def _python(module: str, *args: str, **variables: str) -> int:
+    return _in_venv("python", "-m", module, *args, **variables)
+
+
+def _in_venv(program: str, *args: str, **variables: str) -> int:
+    folder = venvs.VENV / "bin"
+    path = os.pathsep.join([str(folder), *programs.search_path()])
+    return processes.run(folder / program, *args, env={**os.environ, "PATH": path, **variables})

@@ -1,0 +1,45 @@
+"""Virtual environments, installed again only when what they were made from changes."""
+
+import fcntl
+import hashlib
+import sys
+from pathlib import Path
+
+from scripts import ROOT, say
+from scripts.processes import run
+
+VENV = ROOT / ".venv"
+MODEL_VENV = ROOT / ".venv-model"
+# A bare version also matches torch's "+cpu" build, which pip prefers wherever it is offered one.
+MODEL_PACKAGES = ("torch==2.13.0", "transformers[serving]==5.27.1")
+
+
+def install_project(*, dev: bool) -> None:
+    sources = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
+    version = hashlib.sha256(b"\0".join(sources)).hexdigest()
+    full, base = f"{version} dev", f"{version} base"
+    arguments = ("--constraint", "constraints.txt", "--editable", ".[dev]" if dev else ".")
+    _install(VENV, arguments, stamps=[full] if dev else [base, full])
+
+
+def install_model_server() -> None:
+    _install(MODEL_VENV, MODEL_PACKAGES, stamps=[" ".join(MODEL_PACKAGES)])
+
+
+def _install(venv: Path, arguments: tuple[str, ...], stamps: list[str]) -> None:
+    """Install unless the environment bears one of `stamps`, and leave it the first."""
+    venv.mkdir(exist_ok=True)
+    python = venv / "bin" / "python"
+    with (venv / "dev-stamp").open("a+") as stamp:
+        fcntl.flock(stamp, fcntl.LOCK_EX)
+        stamp.seek(0)
+        if stamp.read() in stamps and python.exists():
+            return
+        stamp.truncate(0)
+        say(f"installing into {venv.name}: pip install {' '.join(arguments)}")
+        usable = python.exists() and (venv / "bin" / "pip").exists()
+        if not usable and run(sys.executable, "-m", "venv", venv):
+            sys.exit(f"dev: could not make {venv.name}. On Debian or Ubuntu, install python3-venv.")
+        if run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments):
+            sys.exit(f"dev: pip could not install into {venv.name}; its reason is above.")
+        stamp.write(stamps[0])
