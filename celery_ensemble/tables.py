@@ -32,7 +32,7 @@ _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-")
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 _FIGURE = re.compile(r"[-+$€£]?\d[\d.,:/ -]*%?")
-_UNIT = re.compile(r"[$€£%]|\(.{1,8}\)|\[.{1,8}\]")
+_UNIT = re.compile(r"[-$€£%]|[kmc]?[gml]|pcs|\(.{1,8}\)|\[.{1,8}\]")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _FENCED = re.compile(r"\s*```\w*(?=[\r\n])(.*[\r\n])```\s*", re.DOTALL)
 _SAVE = "Save it as CSV in UTF-8, or as JSON Lines."

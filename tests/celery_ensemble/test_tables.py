@@ -73,7 +73,7 @@ def test_json_lines_hold_any_values(read, name):
         ('a,b\n1,"open\n3,"4"\n', "line 2 opens a quote"),
         ("a,b\n1,2\na,b\n", "line 3 repeats the header"),
         ("a,b\nx,2\nTotal,2\n", "line 3 looks like totals"),
-        ("a,b\n,$\nx,2\n", "line 2 looks like units"),
+        ("a,b,c\n,-,$\nx,1,2\n", "line 2 looks like units"),
         ("1,2\n3,4\n", "Add a header"),
         ("dish;price, net\nsoup;4,50\n", "sep=;"),
         ("name\nSmith, Ann\nDoe, Jo\n", "either may be the header"),
