@@ -1,0 +1,222 @@
+"""The one broker. Each method is a script in lua/, and each is safe to repeat after a lost reply."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
+from itertools import islice
+from typing import Any, TypeVar
+
+from .durations import millis
+from .errors import BrokerUnavailable, JobNotFound, QueueFull, RequestConflict
+from .payloads import compact
+from .records import Claim, Commit, Entry, StoredJob
+from .store import Callback, Store, log
+
+T = TypeVar("T")
+Reply = dict[str, Any]
+BATCH = 100
+REVOCATIONS_LAST = 30 * 86400
+
+
+def through_outages(action: Callable[[], T]) -> T:
+    pause = 0.02
+    while True:
+        try:
+            return action()
+        except BrokerUnavailable as error:
+            if pause == 0.02:
+                log.warning("Waiting for Redis: %s", error)
+            time.sleep(pause)
+            pause = min(pause * 2, 0.25)
+
+
+def later(claim: Claim) -> float:
+    """How long a message that this worker cannot run is left for another, or for a later deploy."""
+    return float(min(0.1 * 2 ** min(claim["returns"], 7), 9))
+
+
+def queue_full(queue: str, capacity: int) -> QueueFull:
+    return QueueFull(f"queue {queue!r} is at its capacity of {capacity}. Submit again later, or add workers.")
+
+
+class Broker:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.namespace = f"{store.prefix}ensemble:"
+        self._patient = False
+        self._stopped: tuple[float, frozenset[str]] = (0, frozenset())
+
+    def patient(self) -> "Broker":
+        """The same broker for work that was already accepted: it waits out outages and a full Redis."""
+        twin = copy(self)
+        twin._patient = True
+        return twin
+
+    def call(self, script: str, *blobs: str, **args: Any) -> Reply:
+        text = compact({name: value for name, value in args.items() if value is not None})
+
+        def run() -> Any:
+            return self.store.run(script, self.store.prefix, text, *blobs, even_if_full=self._patient)
+
+        reply = through_outages(run) if self._patient else run()
+        found: Reply = json.loads(reply.decode(errors="replace") if isinstance(reply, bytes) else reply)
+        return found
+
+    def submit(self, requests: Sequence[tuple[StoredJob, str]]) -> None:
+        """Create jobs from their records and inputs, all on one queue. Those before a refusal stand."""
+        for batch in _batches(requests, lambda request: len(request[1])):
+            reply = self.call("submit", requests=[{"job": job, "input": text} for job, text in batch])
+            if reply["accepted"] < len(batch):
+                job = batch[reply["accepted"]][0]
+                if "capacity" in reply:
+                    raise queue_full(job["queue"], reply["capacity"])
+                raise RequestConflict(
+                    f"request id {job['id']!r} is in use for another task or input. Give this request its own id."
+                )
+
+    def commit(self, commit: Commit, **also: Any) -> Reply:
+        """The reply's `committed` is false if the lease had lapsed or the job was cancelled."""
+        args = {name: getattr(commit, name) for name in Commit.__slots__}
+        jobs, joins = list(_batches(commit.jobs, _weight)), list(_batches(commit.joins, lambda join: 0))
+        args.update(jobs=jobs.pop() if jobs else None, joins=joins.pop() if joins else None)
+        for part in [{"jobs": batch} for batch in jobs] + [{"joins": batch} for batch in joins]:
+            if not self.call("stage", token=commit.token, scope=commit.scope, **part).get("held"):
+                break
+        return self.call("commit", **args, **also)
+
+    def release(
+        self,
+        claims: Sequence[Claim],
+        *,
+        died: bool = False,
+        delay: float | None = None,
+        why: str | None = None,
+        dead: str | None = None,
+        deferred: bool = False,
+    ) -> Reply:
+        """Give messages back: at once, after a delay, or to the dead letters.
+        One that is `deferred` was never meant to run yet, so it does not count as redelivered."""
+        tokens = [claim["token"] for claim in claims]
+        after = None if delay is None else millis(delay)
+        return self.call(
+            "release",
+            tokens=tokens,
+            died=died or None,
+            delay=after,
+            why=why,
+            dead=dead,
+            deferred=deferred or None,
+        )
+
+    def is_stopped(self, token: str) -> bool:
+        """Whether a step's job was cancelled or its lease lapsed. One look serves every thread for a while."""
+        checked, tokens = self._stopped
+        if time.monotonic() - checked > (0.25 if self.store.durable else 0.01):
+            self._stopped = (time.monotonic(), tokens)
+            try:
+                tokens = frozenset(Broker(self.store).call("stopped")["tokens"])
+            except BrokerUnavailable:
+                return token in tokens
+            self._stopped = (time.monotonic(), tokens)
+        return token in tokens
+
+    def read(self, ids: Iterable[str], *, inputs: bool = False, outputs: bool = False) -> Iterator[Entry]:
+        """One entry for each id; that of an unknown id is empty."""
+        ids, batch = iter(ids), list[str]()
+        while batch := batch + list(islice(ids, 2 * BATCH - len(batch))):
+            entries = self.call("read", ids=batch, inputs=inputs, outputs=outputs)["entries"]
+            yield from entries
+            batch = batch[len(entries) :]
+
+    def get(self, job_id: str, *, outputs: bool = False) -> Entry:
+        """A job as it is now, even if its deadline passed while no worker ran."""
+        entry: Entry = self.call("read", ids=[job_id], outputs=outputs, advance=True)["entries"][0]
+        if not entry:
+            raise no_such_job(job_id)
+        return entry
+
+    def cancel(self, job_id: str, why: str = "it was cancelled") -> bool:
+        reply = self.call("cancel", ids=[job_id], why=why)
+        if not reply["found"]:
+            raise no_such_job(job_id)
+        self.catch_up(reply)
+        return bool(reply["cancelled"])
+
+    def revoke(self, task_ids: Sequence[str]) -> None:
+        for batch in _batches(task_ids, len):
+            self.call("cancel", ids=batch, why="it was revoked", remember=millis(REVOCATIONS_LAST))
+
+    def retry(self, job_id: str) -> str:
+        """Returns the state that the job was in. Only one that ended badly is reopened."""
+        while (reply := self.call("retry", id=job_id)).get("again"):
+            pass
+        if "state" not in reply:
+            raise no_such_job(job_id)
+        return str(reply["state"])
+
+    def catch_up(self, reply: Reply) -> None:
+        """Finish the chores that a script left, since no worker may be there to do them."""
+        while reply.get("due") == 0:
+            reply = self.call("advance")
+
+    def wait_for_work(self, queues: Sequence[str], timeout: float) -> str | None:
+        base = f"{self.namespace}wake:"
+        key = self.store.take([base + queue for queue in queues], timeout)
+        return key and key.removeprefix(base)
+
+    def watch(self, news: str, job_id: str, callback: Callback) -> AbstractContextManager[None]:
+        """`news` is "done" or "events". The callback may be called for nothing, and must be quick."""
+        return self.store.watchers.watch(f"{self.namespace}{news}:{job_id}", callback)
+
+    def wait_for(self, news: str, job_id: str, look: Callable[[], T | None], timeout: float | None) -> T | None:
+        """Look until something is found. A wait outlasts an outage, unless its time ends in one."""
+        found = look()
+        if found is not None or timeout == 0:
+            return found
+        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        changed = threading.Event()
+        if not self.store.durable:
+            changed.set()
+        with self.watch(news, job_id, changed.set):
+            while found is None and (left := end - time.monotonic()) > 0:
+                changed.wait(min(left, 0.5))
+                changed.clear()
+                try:
+                    found = look()
+                except BrokerUnavailable:
+                    if time.monotonic() >= end:
+                        raise
+        return found
+
+    def workers(self, queues: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        return [json.loads(info) for info in self.call("workers", queues=queues)["workers"].values()]
+
+    def shares(self, ensemble: str) -> dict[str, Any]:
+        """What the live workers of an ensemble publish."""
+        published = [worker["ensembles"].get(ensemble, {}) for worker in self.workers([ensemble])]
+        return {name: share for each in published for name, share in each.get("shares", {}).items()}
+
+
+def no_such_job(job_id: str) -> JobNotFound:
+    return JobNotFound(f"no job has the id {job_id!r}. It may have expired, or be on another broker.")
+
+
+def _weight(job: StoredJob) -> int:
+    return len(job.get("input", "")) + len(job.get("output", ""))
+
+
+def _batches(items: Iterable[T], weight: Callable[[T], int]) -> Iterator[list[T]]:
+    """Pieces small enough that no script holds Redis for long."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += weight(item)
+        if len(batch) == BATCH or size > 500_000:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

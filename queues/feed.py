@@ -1,0 +1,250 @@
+"""A consumer's side of the broker: it claims messages, keeps their leases, and hears of new work."""
+
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from .broker import Broker, Reply
+from .durations import LONGEST, millis
+from .errors import BrokerUnavailable, EnsembleError
+from .payloads import compact
+from .records import Claim, Commit
+from .store import log
+
+PREFETCH_SECONDS, MOST_PREFETCHED = 0.02, 50
+STALE_AFTER = 0.1
+POLL = 0.5  # Stock producers wake nobody.
+SUSPECT = 2
+
+
+@dataclass(frozen=True)
+class Presence:
+    """What a worker publishes: its slots, the settings of its queues, and what it can run."""
+
+    slots: Callable[[], int]
+    settings: Mapping[str, object] | None = None
+    info: Mapping[str, object] = field(default_factory=dict)
+
+
+class Feed:
+    """`on_work` is called, from any thread, when `take` may have something new to give."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        name: str,
+        queues: Callable[[], Sequence[str]],
+        on_work: Callable[[], None] | None,
+        lease: float = 10,
+        presence: Presence | None = None,
+        prefetch: bool = False,
+    ) -> None:
+        self.broker, self.patient = broker, broker.patient()
+        self.name, self.queues, self.on_work, self.presence = name, queues, on_work, presence
+        self.claiming = True
+        self.now = 0  # Redis's time at the last claim
+        self.held: dict[str, Claim] = {}
+        self._id = secrets.token_hex(6)
+        # A process cannot outlive its own memory, so a lease there never lapses.
+        self._lease = millis(lease if broker.store.durable else LONGEST)
+        self._interval = min(1, lease / 5)
+        self._prefetch = prefetch
+        self._serials = count()
+        self._unanswered: dict[str, Any] | None = None
+        self._one_claim = threading.Lock()
+        self._ready: deque[Claim] = deque()
+        self._fetched = 0.0
+        self._unwanted: list[Claim] = []
+        self._returning = threading.Lock()
+        self._acks: deque[str] = deque()
+        self._mean_seconds = 1.0
+        self._due = float("inf")
+        self._since: int | None = None
+        self._published: tuple[int, Sequence[str]] | None = None
+        self._hungry, self._nudged, self._closed = threading.Event(), threading.Event(), False
+        self._keeper = threading.Thread(target=self._keep, name="ensemble-leases", daemon=True)
+        self._waiter = threading.Thread(target=self._wait, name="ensemble-waiter", daemon=True)
+
+    def start(self) -> None:
+        self.heartbeat()
+        self._keeper.start()
+        if self.on_work:
+            self._waiter.start()
+
+    def take(self, free: int) -> list[Claim]:
+        """Messages for a consumer with `free` slots."""
+        if self._ready and time.monotonic() - self._fetched > self._interval:
+            self.give_back()  # This process was paused, and their leases may have lapsed.
+        if len(self._ready) < free and self.claiming and self._one_claim.acquire(blocking=False):
+            try:
+                with suppress(BrokerUnavailable):  # The waiter calls back when Redis is there again.
+                    self._claim(free - len(self._ready), lambda **args: self.broker.call("claim", **args))
+            finally:
+                self._one_claim.release()
+        claims: list[Claim] = []
+        with suppress(IndexError):
+            while len(claims) < free:
+                claims.append(self._ready.popleft())
+        if len(claims) < free:
+            self._hungry.set()
+        else:
+            self._hungry.clear()
+        return claims
+
+    def commit(self, commit: Commit) -> bool:
+        """Commit a step and, in the same round trip, claim what its slot will do next."""
+        if self._ready or not self.claiming or not self._one_claim.acquire(blocking=False):
+            reply = self._heed(self.patient.commit(commit))
+        else:
+            try:
+                reply = self._claim(1, lambda **args: self.patient.commit(commit, **args))
+            finally:
+                self._one_claim.release()
+        self.held.pop(commit.token, None)
+        return bool(reply["committed"])
+
+    def _claim(self, free: int, send: Callable[..., Reply]) -> Reply:
+        slots = self.presence.slots() if self.presence else 1
+        more = min(int(PREFETCH_SECONDS * slots / self._mean_seconds), MOST_PREFETCHED) * self._prefetch
+        # Until it is answered, the same claim is asked again, in case only its reply was lost.
+        self._unanswered = self._unanswered or {
+            "id": f"{self._id}.{next(self._serials)}",
+            "worker": self.name,
+            "queues": self.queues(),
+            "free": min(free, 100),
+            "count": min(free + more, 100),
+            "lease": self._lease,
+            "suspect": all(claim["deaths"] < SUSPECT for claim in tuple(self.held.values())),
+        }
+        reply = self._with_acks(send, ask=self._unanswered)
+        self._unanswered = None
+        self._fetched, self.now = time.monotonic(), reply["now"]
+        for claim in reply["claims"]:
+            self.held[claim["token"]] = claim
+            self._ready.append(claim)
+        return reply
+
+    def _with_acks(self, send: Callable[..., Reply], **args: Any) -> Reply:
+        acks = []
+        with suppress(IndexError):
+            while self._acks:
+                acks.append(self._acks.popleft())
+        try:
+            return self._heed(send(acks=acks or None, **args))
+        except BaseException:
+            self._acks.extend(acks)
+            raise
+
+    def _heed(self, reply: Reply) -> Reply:
+        if "due" in reply and (due := time.monotonic() + reply["due"] / 1000) < self._due - 0.002:
+            self._due = due
+            self._nudged.set()
+        return reply
+
+    def took(self, seconds: float) -> None:
+        """Learn how long work takes. Slow work ends prefetching sooner than quick work begins it."""
+        self._mean_seconds += (max(seconds, 1e-5) - self._mean_seconds) * 0.25
+
+    def ack(self, token: str) -> None:
+        """It travels with the next claim or heartbeat."""
+        if self.held.pop(token, None):
+            self._acks.append(token)
+
+    def ack_now(self, token: str) -> None:
+        self.patient.call("release", acks=[token])
+        self.held.pop(token, None)
+
+    def release(self, claims: Sequence[Claim], **how: Any) -> None:
+        if claims:
+            self._heed(self.patient.release(claims, **how))
+        for claim in claims:
+            self.held.pop(claim["token"], None)
+
+    def give_back(self, claims: Sequence[Claim] = ()) -> None:
+        """Return some claims and all that were prefetched, in order: now, or once Redis is back."""
+        prefetched = []
+        with suppress(IndexError):
+            while self._ready:
+                prefetched.append(self._ready.pop())
+        with self._returning:
+            self._unwanted += [*claims, *reversed(prefetched)]
+            if self._unwanted:
+                with suppress(BrokerUnavailable):
+                    self.broker.release(self._unwanted)
+                    for claim in self._unwanted:
+                        self.held.pop(claim["token"], None)
+                    self._unwanted.clear()
+
+    def heartbeat(self) -> None:
+        args: dict[str, Any] = {"id": self._id, "queues": self.queues(), "lease": self._lease}
+        serving = (self.presence.slots(), args["queues"]) if self.presence and self.claiming else None
+        if self._published and serving != self._published:
+            self.broker.call("leave", id=self._id, slots=self._published[0], queues=self._published[1])
+        if self.presence and serving:
+            args["slots"] = serving[0]
+            if serving != self._published:
+                settings = self.presence.settings
+                info = {"name": self.name, "slots": serving[0], "queues": serving[1], "settings": settings}
+                args["info"] = compact({**info, **self.presence.info})
+                args["settings"] = None if settings is None else compact(settings)
+        args.update(tokens=list(self.held), since=self._since)
+        reply = self._with_acks(lambda **acks: self.broker.call("heartbeat", **args, **acks))
+        if "format" in reply:
+            raise EnsembleError(f"this Redis holds data of format {reply['format']}. Upgrade celery-ensemble.")
+        self._since = self._since or reply["now"]
+        self._published = serving if reply["known"] else None
+
+    def _keep(self) -> None:
+        beat = time.monotonic() + self._interval
+        while not self._closed:
+            check = STALE_AFTER if self._prefetch and self.held else self._interval
+            self._nudged.wait(min(min(beat, self._due) - time.monotonic(), check))
+            self._nudged.clear()
+            now = time.monotonic()
+            try:
+                # Work that was thought quick is not: let other workers have what waits behind it.
+                if self._unwanted or (self._ready and now - self._fetched > STALE_AFTER):
+                    self.give_back()
+                if now >= self._due:
+                    self._due = float("inf")
+                    self._heed(self.broker.call("advance"))
+                if now >= beat and not self._closed:
+                    beat = now + self._interval
+                    self.heartbeat()
+            except BrokerUnavailable:
+                beat = now + min(self._interval, 0.2)
+            except Exception:
+                log.exception("Leases could not be renewed")
+
+    def _wait(self) -> None:
+        while self._hungry.wait() and not self._closed:
+            try:
+                woken = self.broker.wait_for_work(self.queues() or [""], POLL)
+                if woken and self.broker.store.durable and not (self._hungry.is_set() and self.claiming):
+                    self.broker.call("advance", wake=[woken])  # It is meant for a worker with a free slot.
+            except BrokerUnavailable:
+                time.sleep(0.2)
+            except Exception:
+                log.exception("Could not wait for work")
+                time.sleep(POLL)
+            if self.on_work and not self._closed:
+                self._hungry.clear()
+                self.on_work()
+
+    def close(self) -> None:
+        """Give back, in order, all that is still held. If Redis is away, the leases lapse instead."""
+        self.claiming = False
+        with suppress(BrokerUnavailable):
+            if self.held:
+                self.broker.release(list(self.held.values()))
+            self.held.clear()
+            self.heartbeat()
+        self._closed = True
+        self._nudged.set()
+        self._hungry.set()

@@ -1,0 +1,57 @@
+-- Keys: pulse, worker:<id>, serving:<queue>, and those of leases.
+-- Renews a worker's leases, and gives back those that others have let lapse.
+-- args: id, queues, slots, lease, tokens, acks, since (the time of its first heartbeat), info, settings.
+local pulse = call('GET', NS .. 'pulse')
+pulse = pulse and decode(pulse) or {format = FORMAT, at = now, calm = 0, gap = 0}
+if pulse.format > FORMAT then return {format = pulse.format} end
+
+-- After a silence, workers may be cut off rather than dead, so leases get time to be renewed. One that
+-- lived through the silence proves an outage; one that is new may just be the first after a crash.
+if now - pulse.at > args.lease / 2 then pulse.gap = now end
+local outage = args.since and args.since < pulse.gap
+pulse.at, pulse.calm = now, max(pulse.calm, pulse.gap + (outage and args.lease or min(args.lease, 3000)))
+call('SET', NS .. 'pulse', encode(pulse))
+
+Leases.ack(args.acks)
+local renewed = {}
+for _, token in ipairs(args.tokens) do
+  renewed[#renewed + 1], renewed[#renewed + 2] = now + args.lease, token
+  if #renewed == 1000 or token == args.tokens[#args.tokens] then
+    call('ZADD', NS .. 'leases', 'XX', unpack(renewed))
+    renewed = {}
+  end
+end
+
+if now >= pulse.calm then
+  local lapsed = call('ZRANGEBYSCORE', NS .. 'leases', '-inf', now, 'LIMIT', 0, 50)
+  for _, token in ipairs(lapsed) do Leases.release(token, {died = true}) end
+  if #lapsed == 50 then Timers.soon(0) end
+end
+
+local known = true
+if args.slots then
+  if args.info then call('SET', NS .. 'worker:' .. args.id, args.info) end
+  known = call('PEXPIRE', NS .. 'worker:' .. args.id, args.lease) == 1
+  for _, name in ipairs(args.queues) do
+    if args.settings then
+      call('HSET', NS .. 'queues', name, args.settings)
+      call('ZADD', NS .. 'queue-names', 0, name)
+    end
+    local serving = NS .. 'serving:' .. name
+    call('ZREMRANGEBYSCORE', serving, '-inf', now)
+    call('ZADD', serving, now + args.lease, args.slots .. ' ' .. args.id)
+    if call('PTTL', serving) < args.lease then call('PEXPIRE', serving, args.lease) end
+  end
+end
+for _, name in ipairs(args.queues) do
+  for _, list in ipairs(Lanes.queue(name).lists) do
+    if not Lanes.see(list) then
+      -- A purge or a stock worker may have emptied it.
+      call('DEL', NS .. 'seen:' .. list, NS .. 'tombstones:' .. list)
+    end
+  end
+end
+call('ZREMRANGEBYSCORE', NS .. 'stopped', '-inf', now - 60000)
+call('ZREMRANGEBYSCORE', NS .. 'revoked', '-inf', now)
+Timers.advance()
+return {known = known}

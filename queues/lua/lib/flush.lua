@@ -1,0 +1,13 @@
+-- What every script ends with: do the chores that it caused, then write everything.
+local function flush(reply)
+  Chores.run()
+  if Chores.flush() then Timers.soon(0) end
+  Lanes.flush()
+  Lanes.signal()
+  Limits.flush()
+  Records.flush()
+  Stats.flush()
+  reply = reply or {}
+  reply.now, reply.due = now, Timers.due
+  return encode(reply)
+end

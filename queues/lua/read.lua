@@ -1,0 +1,14 @@
+-- Reads jobs, and stops early once the reply is large. args: ids, inputs, outputs, advance.
+if args.advance then Timers.advance() end
+local entries, size = {}, 0
+for _, id in ipairs(args.ids) do
+  local entry = {job = Records.get(id)}
+  if entry.job then
+    entry.input = args.inputs and Records.read(id, 'in') or nil
+    entry.output = args.outputs and Records.read(id, 'out') or nil
+  end
+  entries[#entries + 1] = entry
+  size = size + #(entry.input or '') + #(entry.output or '')
+  if size > 500000 then break end
+end
+return {entries = entries}
