@@ -92,9 +92,7 @@ async def _call(model: "Model", prompt: Prompt, on_text: Callable[[str], None] |
     try:
         async with asyncio.timeout(limit) as deadline:
             while True:
-                extras = {
-                    name: value for name, value in optional.items() if name not in dropped | body.keys()
-                }
+                extras = {name: value for name, value in optional.items() if name not in dropped | body.keys()}
                 assembly, heard = Assembly(), False
                 try:
                     async with aclosing(_texts(client, extras | body, assembly)) as texts:
@@ -163,9 +161,7 @@ async def _texts(client: "AsyncOpenAI", body: dict[str, Any], assembly: Assembly
         raise from_status(error.status_code, error.body, error.response.headers) from None
     except (openai.APIConnectionError, httpx2.RequestError, aiohttp.ClientError) as error:
         reason = str(error.__cause__ or error) or type(error).__name__
-        raise ModelBusy(
-            f"the connection failed. Check base_url, and that the server is up. {reason}"
-        ) from None
+        raise ModelBusy(f"the connection failed. Check base_url, and that the server is up. {reason}") from None
     except (TypeError, ValueError) as error:
         raise ModelError(f"the request cannot be sent. Check that params are JSON. {error}") from None
     try:

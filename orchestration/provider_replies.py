@@ -14,9 +14,7 @@ def estimate_tokens(prompt: Prompt) -> int:
     parts = [message.get(key) for message in prompt.messages for key in ("content", "tool_calls")]
     parts += [[tool.name, tool.description, tool.parameters] for tool in prompt.tools]
     texts = (
-        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str)
-        for part in parts
-        if part
+        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str) for part in parts if part
     )
     return sum(map(_tokens, texts)) + _TOKENS_PER_MESSAGE * len(prompt.messages)
 

@@ -1,0 +1,115 @@
+"""One attempt at a job, as its code sees it, and the means to stop waiting for that code."""
+
+import asyncio
+import os
+import threading
+import uuid
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import TypeVar
+
+from ..queues.errors import EnsembleError
+from ..queues.records import StoredJob
+
+T = TypeVar("T")
+_KEYS = uuid.UUID("6f1d3c1e-5a0b-4f4e-9a57-2f0c1e7d9b42")
+_starting = threading.Lock()
+
+
+class JobInfo:
+    """The job that is running now."""
+
+    def __init__(self, job: StoredJob, stopped: Callable[[], bool]) -> None:
+        self._job, self._stopped = job, stopped
+
+    @property
+    def run_id(self) -> str:
+        """The id of the request at the top."""
+        return self._job["id"].partition("~")[0]
+
+    @property
+    def attempt(self) -> int:
+        """From 1. Retries and crashes both count."""
+        return self._job.get("attempts", 1)
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the result will be dropped: after a cancellation, a deadline or a timeout."""
+        return self._stopped()
+
+    @property
+    def idempotency_key(self) -> str:
+        """One for each call, and the same in every attempt at it."""
+        return call_key(self._job["id"], self._job["key"])
+
+
+def call_key(job_id: str, key: str) -> str:
+    return str(uuid.uuid5(_KEYS, f"{job_id} {key}"))
+
+
+current: ContextVar[JobInfo | None] = ContextVar("job", default=None)
+
+
+def job_info() -> JobInfo:
+    """Describe the job of the tool or handler that calls this."""
+    info = current.get()
+    if info is None:
+        raise EnsembleError("job_info() was called outside a job. Call it inside a tool or a handler.")
+    return info
+
+
+class Abandoned(Exception):
+    """Nobody waits for this attempt any more."""
+
+
+@cache
+def _loop(purpose: str, pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=f"ensemble-{purpose}", daemon=True).start()
+    return loop
+
+
+def resolve(awaitable: Awaitable[T], purpose: str = "handlers", each_moment: Callable[[], None] | None = None) -> T:
+    """Await something on a loop of this process, and cancel it if its job is stopped.
+    Models have a loop to themselves, so that a handler that blocks its own cannot stall them."""
+
+    async def main() -> T:
+        return await awaitable
+
+    with _starting:
+        loop = _loop(purpose, os.getpid())
+    future = asyncio.run_coroutine_threadsafe(main(), loop)
+    try:
+        while not wait([future], 0.05 if each_moment else 0.5).done:
+            if job_info().cancelled:
+                raise Abandoned
+            if each_moment:
+                each_moment()
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def in_thread(action: Callable[[], T]) -> Future[T]:
+    """A thread of its own, since a pool's would run out while they wait."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), name="ensemble-call", daemon=True).start()
+    return future
+
+
+def within(seconds: float, action: Callable[[], T]) -> T:
+    """A thread cannot be killed, so one that overruns is left behind and its result dropped."""
+    future = in_thread(action)
+    if not wait([future], max(seconds, 0)).done:
+        raise Abandoned
+    return future.result()

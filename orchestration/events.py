@@ -1,0 +1,44 @@
+"""What listeners and `job.events()` are told."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+_NOUNS = {"share": "task", "subtask": "task", "remote": "tool", "recall": "tool"}
+
+
+@dataclass(frozen=True)
+class Event:
+    """`type` is "run", "task", "tool", "review" or "timer", then "_started", "_waiting", "_resumed",
+    "_retrying", "_completed", "_failed", "_rejected" or "_cancelled"; or else "stream_started" or "token".
+    `id` is what `job.events(after=...)` takes; a listener's events have none."""
+
+    type: str
+    name: str
+    job_id: str
+    time: datetime
+    data: Mapping[str, Any] = field(default_factory=dict)
+    id: int | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self.job_id.partition("~")[0]
+
+
+def moment(milliseconds: float) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def noun(kind: str) -> str:
+    return _NOUNS.get(kind, kind)
+
+
+def event_type(kind: str, what: str) -> str:
+    return what if what in ("token", "stream_started") else f"{noun(kind)}_{what}"
+
+
+def stored_event(run_id: str, number: int, text: str) -> Event:
+    at, path, what, kind, name, *detail = json.loads(text)
+    return Event(event_type(kind, what), name, run_id + path, moment(at), (detail and detail[0]) or {}, number)

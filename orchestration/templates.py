@@ -1,0 +1,36 @@
+"""Fills `{name}` in a description. `{{name}}` is literal, and other braces stay as they are."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .errors import InvalidInput
+
+_FIELD = re.compile(r"\{(\{[^\W\d]\w*\})\}|\{([^\W\d]\w*)\}")
+
+
+def fields(description: str) -> list[str]:
+    return [name for _, name in _FIELD.findall(description) if name]
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_inputs(value: Any) -> dict[str, Any]:
+    if value is None:
+        return {}
+    return dict(value) if isinstance(value, Mapping) else {"input": value}
+
+
+def require(names: Iterable[str], inputs: Mapping[str, Any], owner: str) -> None:
+    if missing := [name for name in dict.fromkeys(names) if name not in inputs]:
+        raise InvalidInput(
+            f"{owner} lacks the inputs {', '.join(map(repr, missing))}. "
+            "Pass them, or write {{name}} for braces that are meant literally."
+        )
+
+
+def fill(description: str, inputs: Mapping[str, Any]) -> str:
+    return _FIELD.sub(lambda match: match[1] or as_text(inputs[match[2]]), description)
