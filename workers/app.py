@@ -1,0 +1,153 @@
+"""`attach` gives a Celery app our broker, and `create_app` makes an app that is set up for ensembles."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from celery import Celery, signals
+from celery.app import backends
+from celery.backends.base import DisabledBackend
+from celery.backends.redis import RedisBackend, SentinelBackend
+from celery.exceptions import ImproperlyConfigured
+from kombu.utils.functional import maybe_list
+from kombu.utils.imports import symbol_by_name
+
+from ..orchestration.ensemble import Ensemble
+from ..queues.durations import Duration, seconds
+from ..queues.errors import DefinitionError
+from ..queues.priority import AgingPolicy, Priority, queue_settings
+from ..queues.redis_store import address, default_url, split_url
+from . import backend, pool_flag, tasks, transport
+from .attachment import OPTION, Attachment, broker_url
+from .intake import Intake, InWorker
+
+HALF_HOUR = timedelta(minutes=30)
+UP_TO_HIGH = AgingPolicy.every(HALF_HOUR, ceiling=Priority.HIGH)
+ALL_THE_WAY = AgingPolicy.every(HALF_HOUR)
+_BACKENDS = {
+    RedisBackend: backend.Backend,
+    SentinelBackend: backend.SentinelBackend,
+    DisabledBackend: DisabledBackend,
+}
+
+
+def attach(
+    app: Celery,
+    *ensembles: Ensemble | str,
+    aging: AgingPolicy | None = ALL_THE_WAY,
+    lease: Duration = 10,
+    capacity: int | None = None,
+) -> Celery:
+    """Put an app's tasks on the priority broker, and let its workers serve some ensembles."""
+    if not isinstance(app, Celery):
+        raise DefinitionError(f"attach was given {app!r}. Give it a Celery app first, or use create_app.")
+    if hasattr(app, "ensemble_attachment"):
+        raise DefinitionError(f"app {app.main!r} is attached already. Give all its ensembles to one call.")
+    if wrong := [each for each in ensembles if not isinstance(each, Ensemble | str)]:
+        raise DefinitionError(f"the app was given {wrong[0]!r}. Give an Ensemble, or 'module:name'.")
+    attachment = Attachment(app, ensembles, queue_settings(aging, capacity), seconds(lease, "the lease"))
+
+    def imported(sender: Celery, **_: Any) -> None:
+        """A worker, or beat, is starting."""
+        if sender is app:
+            with suppress(DefinitionError):  # Celery would only log it here. InWorker raises it.
+                tasks.register(attachment, attachment.ensembles)
+                tasks.serve_queues(app, attachment.ensembles)
+
+    # Settings that are named by a string, as Django's are, cannot be read yet.
+    if app.configured or not isinstance(app._config_source, str):
+        split_url(broker_url(app))
+        _backend_class(app)
+        late = any(isinstance(each, str) for each in ensembles)
+        tasks.register(
+            attachment, [each for each in ensembles if isinstance(each, Ensemble)] if late else attachment.ensembles
+        )
+    app.ensemble_attachment, app.ensemble_loader = attachment, imported
+    signals.import_modules.connect(imported)
+    transport.install()
+    _replace_connections(app, attachment)
+    _replace_backend(app)
+    _keep_revocations(app, attachment)
+    app.steps["worker"].add(InWorker)
+    app.steps["consumer"].add(Intake)
+    return app
+
+
+def _replace_connections(app: Celery, attachment: Attachment) -> None:
+    def connection(stock: Callable[..., Any], url: str | None = None, **options: Any) -> Any:
+        split_url(broker_url(app))
+        # With no timeout, which is kombu's default, a dead connection hangs for ever.
+        ours = {"socket_timeout": 30, "socket_connect_timeout": 5, **app.conf.broker_transport_options}
+        given = options.pop("transport_options", None) or {}
+        return stock(url, transport_options={**ours, **given, OPTION: attachment.key}, **options)
+
+    app.connection_for_read = partial(connection, app.connection_for_read)
+    app.connection_for_write = partial(connection, app.connection_for_write)
+    app._pool = None
+    if "amqp" in vars(app):
+        app.amqp._producer_pool = None
+
+
+def _backend_class(app: Celery) -> tuple[Any, str | None]:
+    given = app.backend_cls or app.conf.result_backend
+    with suppress(ImproperlyConfigured, ImportError):
+        stock, url = backends.by_url(given, app.loader)
+        if stock in _BACKENDS:
+            return _BACKENDS[stock], url
+    raise DefinitionError(
+        f"the result backend of app {app.main!r} is {address(str(given))!r}, and chords are kept in Redis. "
+        "Give result_backend a redis://, rediss:// or sentinel:// URL."
+    )
+
+
+def _replace_backend(app: Celery) -> None:
+    def get_backend() -> Any:
+        ours, url = _backend_class(app)
+        return ours(app=app, url=url)
+
+    app._get_backend = get_backend
+    app._backend_cache = app._local.backend = None
+
+
+def _keep_revocations(app: Celery, attachment: Attachment) -> None:
+    class Control(symbol_by_name(app.control_cls)):  # type: ignore[misc]
+        def revoke(self, task_id: Any, *args: Any, **options: Any) -> Any:
+            attachment.broker.revoke([str(each) for each in maybe_list(task_id)])
+            return super().revoke(task_id, *args, **options)
+
+    app.control_cls = Control
+    vars(app).pop("control", None)
+
+
+def create_app(
+    *ensembles: Ensemble | str,
+    broker_url: str | None = None,
+    aging: AgingPolicy | None = UP_TO_HIGH,
+    lease: Duration = 10,
+    capacity: int | None = None,
+) -> Celery:
+    """A Celery app that serves some ensembles, with late acknowledgement, task events and threads."""
+    url, options = split_url(broker_url or default_url())
+    app = Celery("ensembles")
+    app.conf.update(
+        # CELERY_BROKER_URL would win over broker_url alone.
+        broker_url=url,
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_transport_options=options,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        result_backend=url,
+        result_backend_transport_options=dict(options),
+        result_backend_thread_safe=True,
+        redis_backend_use_ssl={"ssl_cert_reqs": "required"} if url.startswith("rediss") else None,
+        task_acks_late=True,
+        task_reject_on_worker_lost=True,
+        task_send_sent_event=True,
+        worker_send_task_events=True,
+        worker_pool="threads",
+    )
+    pool_flag.install(app)
+    return attach(app, *ensembles, aging=aging, lease=lease, capacity=capacity)

@@ -1,0 +1,135 @@
+"""Celery's Redis result backend, except that a result is one write and a chord is one of the broker's joins."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from celery import states
+from celery.backends import redis
+from celery.canvas import maybe_signature
+from celery.exceptions import ChordError
+from celery.result import allow_join_result
+from kombu import serialization
+from kombu.utils.encoding import bytes_to_str, ensure_bytes
+
+from ..queues.broker import through_outages
+from ..queues.durations import millis
+from ..queues.redis_store import RedisStore, address
+from ..queues.store import log
+from .attachment import attachment_of
+
+GATHERED_FOR = 3600
+
+
+def _text(payload: str | bytes) -> str:
+    """Any serializer's bytes, as text that JSON can carry."""
+    return str(ensure_bytes(payload).decode("latin-1"))
+
+
+class Backend(redis.RedisBackend):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._attachment = attachment = attachment_of(self.app)
+        if attachment.results is None:
+            attachment.results = RedisStore(lambda: self.client.connection_pool, address(self.url or "redis://"))
+        self._results = attachment.results
+
+    def ensure(self, fun: Any, args: Any, **policy: Any) -> Any:
+        if self._attachment.in_worker:
+            policy.update(max_retries=None, interval_start=0.1, interval_step=0.1, interval_max=1)
+        return super().ensure(fun, args, **policy)
+
+    def get(self, key: bytes) -> Any:
+        return self.ensure(super().get, (key,)) if self._attachment.in_worker else super().get(key)
+
+    def _store_result(
+        self, task_id: str, result: Any, state: str, traceback: Any = None, request: Any = None, **_: Any
+    ) -> Any:
+        meta = self._get_result_meta(result=result, state=state, traceback=traceback, request=request)
+        value = self.encode({**meta, "task_id": bytes_to_str(task_id)})
+        expires = self.failure_expires if state == states.FAILURE else self.expires
+        argv = (self.get_key_for_task(task_id), value, str(expires or 0))
+
+        def write() -> None:
+            there = self._results.run("result", *argv)
+            # A success is never overwritten: the task may have been run again after it.
+            while there is not None and self.decode(there)["status"] != states.SUCCESS:
+                there = self._results.run("result", *argv, there)
+
+        through_outages(write) if self._attachment.in_worker else write()
+        return result
+
+    def mark_as_revoked(self, task_id: str, reason: str = "", request: Any = None, **options: Any) -> None:
+        if request is None:  # A stock producer's `revoke`, which only workers hear of.
+            self._attachment.writer.revoke([task_id])
+        super().mark_as_revoked(task_id, reason, request, **options)
+
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        super().set_chord_size(group_id, chord_size)  # Stock workers may be the ones to count.
+        self._attachment.writer.call("chord", id=group_id, size=chord_size)
+
+    def add_to_chord(self, group_id: str, result: Any) -> None:
+        self._attachment.writer.call("chord", id=group_id, extra=1)
+
+    def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
+        if not (request.id and request.group):
+            return
+        broker, conf = self._attachment.writer, self.app.conf
+        value = _text(self.encode([1, request.id, state, self.encode_result(result, state)]))
+        member = f"{'inf' if request.group_index is None else request.group_index} {request.id}"
+        if broker.call("chord", id=request.group, member=member, value=value)["whole"]:
+            return
+        # The first member supplies the body, and the size if a stock producer set it.
+        body = maybe_signature(request.chord, app=self.app)
+        kind, encoding, data = serialization.dumps(body, body.options.get("serializer") or conf.task_serializer)
+        size = self.get(self.get_key_for_group(request.group, ".s"))
+        properties = getattr(request, "properties", None) or {}
+        broker.call(
+            "chord",
+            id=request.group,
+            size=size and int(size),
+            body=json.dumps([kind, encoding, _text(data)]),
+            queue=properties.get("ensemble", {}).get("queue") or conf.task_default_queue,
+            priority=properties.get("priority") or 0,
+        )
+
+    def gather(self, group_id: str) -> None:
+        """Send a complete chord's body with its members' results, or fail it."""
+        broker = self._attachment.writer
+        stored = through_outages(lambda: dict(self._scan(f"{broker.namespace}chord:{group_id}")))
+        if "body" not in stored:
+            return
+        kind, encoding, data = json.loads(stored["body"])
+        loaded = serialization.loads(data.encode("latin-1"), kind, encoding, accept=[kind])
+        body = maybe_signature(loaded, app=self.app)
+        try:
+            body.delay(self._results_of(group_id, stored))
+        except Exception as error:
+            log.warning("Chord %s failed: %r", group_id, error)
+            self.chord_error_from_stack(
+                body, error if isinstance(error, ChordError) else ChordError(f"Join error: {error!r}")
+            )
+        broker.call("chord", id=group_id, gathered=millis(min(self.expires or GATHERED_FOR, GATHERED_FOR)))
+
+    def _results_of(self, group_id: str, stored: dict[str, str]) -> list[Any]:
+        # Only a header with groups in it is saved, since its results are nested.
+        if header := self.app.GroupResult.restore(group_id, app=self.app):
+            with allow_join_result():
+                return list(header.join(timeout=self.app.conf.result_chord_join_timeout, interval=0.01))
+        members = sorted(
+            (name for name in stored if name.startswith("member ")), key=lambda name: float(name.split()[1])
+        )
+        return [self._unpack_chord_result(stored[name].encode("latin-1"), self.decode) for name in members]
+
+    def _scan(self, key: str) -> Iterator[tuple[str, str]]:
+        store, cursor = self._attachment.broker.store, b"0"
+        assert isinstance(store, RedisStore)
+        while True:
+            cursor, flat = store.command("HSCAN", key, cursor, "COUNT", 1000)
+            yield from zip(map(bytes.decode, flat[::2]), map(bytes.decode, flat[1::2]), strict=True)
+            if cursor == b"0":
+                return
+
+
+class SentinelBackend(Backend, redis.SentinelBackend):
+    pass
