@@ -1,0 +1,136 @@
+"""Pipelines of plain functions and model calls on Celery and Redis."""
+
+from .async_client import AsyncClient, AsyncJob
+from .client import Client, Job
+from .link import JobRecord, JobStatus
+from .orchestration import runtime as _runtime
+from .orchestration.agent import quick_question
+from .orchestration.attempt import JobInfo, job_info
+from .orchestration.doers import DoerContext, Handle, doer
+from .orchestration.ensemble import Ensemble, run
+from .orchestration.errors import (
+    BudgetExceeded,
+    ErrorInfo,
+    GuardrailViolation,
+    InvalidInput,
+    ModelError,
+    ModelRefusal,
+    NotFound,
+    ReplyTruncated,
+    RetryLater,
+    ReviewRejected,
+    ToolError,
+)
+from .orchestration.events import Event
+from .orchestration.models import Agent, Budget, Grade, Model, Price, RateLimit
+from .orchestration.network import NetworkTask, NetworkTool
+from .orchestration.parameters import resource
+from .orchestration.pipelines import Adapter, ToolPipeline
+from .orchestration.results import (
+    EnsembleOutput,
+    GuardrailResult,
+    JobCancelled,
+    TaskExecutionError,
+    TaskMetrics,
+    TaskOutput,
+    ToolResult,
+)
+from .orchestration.reviews import Decision, PendingReview, Review
+from .orchestration.tasks import Phase, Task, TaskContext, Workflow
+from .orchestration.tools import Tool, tool
+from .queues.errors import (
+    BrokerUnavailable,
+    DefinitionError,
+    EnsembleError,
+    InvalidRequest,
+    JobNotFound,
+    QueueFull,
+    RequestConflict,
+    ReviewClosed,
+)
+from .queues.priority import AgingPolicy, Priority
+from .queues.records import JobState
+from .queues.request_queue import RequestQueue, ResultStore
+from .queues.requests import DeliveryMethod, DeliverySpec, QueueStatus, WorkRequest, WorkResponse
+from .queues.transport import Transport
+from .runtime import Runtime as _Runtime
+from .workers.app import attach, create_app
+
+_runtime.supplied = _Runtime()
+
+__all__ = [
+    "Adapter",
+    "Agent",
+    "AgingPolicy",
+    "AsyncClient",
+    "AsyncJob",
+    "BrokerUnavailable",
+    "Budget",
+    "BudgetExceeded",
+    "Client",
+    "Decision",
+    "DefinitionError",
+    "DeliveryMethod",
+    "DeliverySpec",
+    "DoerContext",
+    "Ensemble",
+    "EnsembleError",
+    "EnsembleOutput",
+    "ErrorInfo",
+    "Event",
+    "Grade",
+    "GuardrailResult",
+    "GuardrailViolation",
+    "Handle",
+    "InvalidInput",
+    "InvalidRequest",
+    "Job",
+    "JobCancelled",
+    "JobInfo",
+    "JobNotFound",
+    "JobRecord",
+    "JobState",
+    "JobStatus",
+    "Model",
+    "ModelError",
+    "ModelRefusal",
+    "NetworkTask",
+    "NetworkTool",
+    "NotFound",
+    "PendingReview",
+    "Phase",
+    "Price",
+    "Priority",
+    "QueueFull",
+    "QueueStatus",
+    "RateLimit",
+    "ReplyTruncated",
+    "RequestConflict",
+    "RequestQueue",
+    "ResultStore",
+    "RetryLater",
+    "Review",
+    "ReviewClosed",
+    "ReviewRejected",
+    "Task",
+    "TaskContext",
+    "TaskExecutionError",
+    "TaskMetrics",
+    "TaskOutput",
+    "Tool",
+    "ToolError",
+    "ToolPipeline",
+    "ToolResult",
+    "Transport",
+    "WorkRequest",
+    "WorkResponse",
+    "Workflow",
+    "attach",
+    "create_app",
+    "doer",
+    "job_info",
+    "quick_question",
+    "resource",
+    "run",
+    "tool",
+]

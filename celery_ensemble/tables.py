@@ -65,9 +65,7 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
             text = _decode(file.read(LARGEST_FILE + 1))
         if fenced := _FENCED.fullmatch(text):
             text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(
-            r'\s*(\[\s*)?\{\s*"', text
-        )
+        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text)
         if rows := _json_rows(text) if is_json else _csv_rows(text):
             return rows
         raise InvalidRequest("it has no rows. Give a header with rows below it, or one JSON value a line.")
@@ -79,9 +77,7 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
 
 def _decode(data: bytes) -> str:
     if len(data) > LARGEST_FILE:
-        raise InvalidRequest(
-            f"it is over the limit of {LARGEST_FILE / 1e6:g} MB. Split it into smaller files."
-        )
+        raise InvalidRequest(f"it is over the limit of {LARGEST_FILE / 1e6:g} MB. Split it into smaller files.")
     if data.startswith(_NOT_TEXT):
         raise InvalidRequest(f"it is a workbook (such as .xlsx), an archive or a PDF, not text. {_SAVE}")
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
@@ -241,22 +237,16 @@ def _check_edges(body: list[_Record]) -> None:
         return
     label, *sums = body[-1].filled
     if sums and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, sums)):
-        raise InvalidRequest(
-            f"line {body[-1].line} looks like totals. Remove it, or move it up if it is data."
-        )
+        raise InvalidRequest(f"line {body[-1].line} looks like totals. Remove it, or move it up if it is data.")
     if len(body[0].filled) < len(body[1].filled) and all(map(_UNIT.fullmatch, body[0].filled)):
-        raise InvalidRequest(
-            f"line {body[0].line} looks like units. Remove it, or move it down if it is data."
-        )
+        raise InvalidRequest(f"line {body[0].line} looks like units. Remove it, or move it down if it is data.")
 
 
 def _names(header: _Record) -> list[str]:
     names = ["_".join(cell.lower().split()) for cell in header.cells]
     name, count = Counter(filter(None, names)).most_common(1)[0]
     if count > 1:
-        raise InvalidRequest(
-            f"line {header.line} has {count} columns named {name!r}. Give each its own name."
-        )
+        raise InvalidRequest(f"line {header.line} has {count} columns named {name!r}. Give each its own name.")
     if all(map(_FIGURE.fullmatch, header.filled)):
         raise InvalidRequest(f"line {header.line} holds only numbers. Add a header that names the columns.")
     while not names[-1]:

@@ -68,15 +68,12 @@ def test_model(args: list[str]) -> int:
     venvs.install_model_server()
     say(f"starting {MODEL}")
     with servers.model(MODEL) as url:
-        return _python(
-            "pytest", "tests/real_model", *args, ENSEMBLE_TEST_MODEL_URL=url, ENSEMBLE_TEST_MODEL=MODEL
-        )
+        return _python("pytest", "tests/real_model", *args, ENSEMBLE_TEST_MODEL_URL=url, ENSEMBLE_TEST_MODEL=MODEL)
 
 
 def main(argv: list[str], usage: str) -> int:
     commands = {
-        command.__name__.replace("_", "-"): command
-        for command in (demo, test, lint, bench, chaos, test_model, setup)
+        command.__name__.replace("_", "-"): command for command in (demo, test, lint, bench, chaos, test_model, setup)
     }
     name, *args = argv or ["--help"]
     if name in ("-h", "--help", "help"):

@@ -53,9 +53,7 @@ def background(*command: str | Path, log: Path) -> Iterator[subprocess.Popen[byt
     try:
         with log.open("w") as output:
             # In a session of its own, Ctrl-C does not take a server away from clients still stopping.
-            server = _spawn(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-            )
+            server = _spawn(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
         _servers.add(server.pid)
         yield server
     finally:

@@ -59,9 +59,7 @@ def _major_version(server: str) -> int:
 
 def _output(*command: str) -> str:
     try:
-        return subprocess.run(
-            command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}
-        ).stdout
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}).stdout
     except OSError:
         return ""
 

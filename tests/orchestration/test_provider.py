@@ -259,9 +259,7 @@ def test_lasting_faults_name_the_fix(ask, step, words, on_text):
 
 
 @pytest.mark.parametrize("status", [401, 429])
-@pytest.mark.parametrize(
-    "echo", [KEY, "gk-AbCd*******WxYz", "gk-AbCd...WxYz", "****WxYz", "x" * 850 + KEY * 9]
-)
+@pytest.mark.parametrize("echo", [KEY, "gk-AbCd*******WxYz", "gk-AbCd...WxYz", "****WxYz", "x" * 850 + KEY * 9])
 def test_key_is_in_no_part_of_an_error(server, loop, status, echo):
     async def trace():
         try:
@@ -291,9 +289,7 @@ def test_more_than_a_thousand_calls_are_in_flight_at_once(server, loop):
         pytest.skip("needs 2,500 open files")
     server.reply = [Answer("OK", hold=lambda: server.peak < 1100)]
     model = Model("small", base_url=server.url, timeout=60)
-    calls = [
-        asyncio.run_coroutine_threadsafe(provider.complete(model, HELLO, None), loop) for _ in range(1100)
-    ]
+    calls = [asyncio.run_coroutine_threadsafe(provider.complete(model, HELLO, None), loop) for _ in range(1100)]
     assert {call.result().text for call in calls} == {"OK"}
 
 
@@ -330,9 +326,7 @@ def test_parent_and_forked_child_both_call_and_exit_in_silence(server):
 @pytest.mark.parametrize("limit", ["--max-requests=2", "--max-tokens=25"])
 def test_fake_provider_enforces_its_limits_as_a_process(ask, limit):
     command = [sys.executable, "-m", "tests.support.provider", limit, "--usage", "7", "3"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
         try:
             url = process.stdout.readline().strip()
             ask(base_url=url)

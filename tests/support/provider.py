@@ -217,9 +217,7 @@ def _deltas(answer: Answer, calls: list[Any]) -> Iterator[Body]:
         yield {"refusal": answer.refusal}
     for index, call in enumerate(calls):
         name, arguments = call["function"].values()
-        yield {
-            "tool_calls": [{**call, "index": index, "function": {"name": name, "arguments": arguments[:3]}}]
-        }
+        yield {"tool_calls": [{**call, "index": index, "function": {"name": name, "arguments": arguments[:3]}}]}
         yield {"tool_calls": [{"index": index, "function": {"arguments": arguments[3:]}}]}
 
 

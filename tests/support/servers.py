@@ -266,8 +266,7 @@ class SentinelGroup:
             sentinel = self.sentinel.client()
             wait_until(
                 lambda: any(
-                    replica["master-link-status"] == "ok"
-                    for replica in sentinel.sentinel_slaves(self.master_name)
+                    replica["master-link-status"] == "ok" for replica in sentinel.sentinel_slaves(self.master_name)
                 ),
                 message="the Sentinel to find the replica",
             )

@@ -1,0 +1,41 @@
+"""Supplies what definitions need of the layers above them."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from celery import signature as celery_signature
+
+from .orchestration import templates
+from .orchestration.ensemble import Ensemble
+from .orchestration.outputs import read_output
+from .orchestration.results import EnsembleOutput
+from .orchestration.tools import Tool
+from .queues.payloads import dump
+from .queues.priority import Priority
+from .queues.records import Entry
+from .service import Service
+from .workers.local import finished, local_broker
+
+
+class Runtime:
+    start = Service
+
+    def run(self, ensemble: Ensemble, inputs: Any, stop: Callable[[], bool]) -> EnsembleOutput:
+        text = dump(inputs, f"the input of ensemble {ensemble.name!r}")
+        templates.require(ensemble._plan.fields, templates.as_inputs(json.loads(text)), f"ensemble {ensemble.name!r}")
+        with finished(ensemble, None, text, stop=stop) as entry:
+            return read_output(local_broker(), entry, ensemble)
+
+    def call(self, tool: Tool[..., Any], text: str, keywords: bool) -> Entry:
+        name = "tool" if tool.name == "run" else tool.name
+        with finished(Ensemble("local", shares={name: tool}), name, text, keywords) as entry:
+            return entry
+
+    def signature(self, ensemble: Ensemble, inputs: Any) -> Any:
+        given = (
+            {} if inputs is None else {"inputs": json.loads(dump(inputs, f"the input of ensemble {ensemble.name!r}"))}
+        )
+        return celery_signature(
+            f"{ensemble.name}.run", kwargs=given, queue=ensemble.name, priority=int(Priority.NORMAL)
+        )

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.servers import RedisServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+# No test may reach a real provider, or a broker that it did not start.
+for name in [name for name in os.environ if name.startswith(("OPENAI_", "CELERY_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def _shared_redis():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(_shared_redis):
+    """An empty Redis. A test that breaks or reconfigures one starts its own."""
+    _shared_redis.client().flushall()
+    return _shared_redis
