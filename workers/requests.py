@@ -15,6 +15,7 @@ from kombu.transport import virtual
 from ..orchestration.results import TaskExecutionError
 from ..queues.records import Claim
 from .steps import take_step
+from .tasks import UNFINISHED
 
 if TYPE_CHECKING:
     from .intake import Intake
@@ -105,6 +106,10 @@ class Leased(Request):
             self.lease.intake.feed.release([self.lease.claim], died=self.died)
         self.acknowledge()
         self.send_event("task-rejected", requeue=requeue)
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        if fields.get("result") != repr(UNFINISHED):
+            super().send_event(type, **fields)
 
     def revoked(self) -> bool:
         """A job's cancellation is in Redis, where a retry can undo it. A worker's memory has no say."""

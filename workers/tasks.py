@@ -4,7 +4,7 @@ import hashlib
 import os
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery, Task, signals
 from celery.exceptions import Ignore
 
 from ..orchestration import templates, tracing
@@ -24,6 +24,14 @@ STEP, GATHER = "celery_ensemble.step", "celery_ensemble.gather"
 SHOWN = 200
 
 
+class _Unfinished:
+    def __repr__(self) -> str:
+        return "<waiting>"
+
+
+UNFINISHED = _Unfinished()
+
+
 class _Durable(Task):
     acks_late = reject_on_worker_lost = ignore_result = True
     store_errors_even_if_ignored = retry_on_worker_lost = track_started = False
@@ -37,7 +45,7 @@ class Step(_Durable):
     name = STEP
     throws = (TaskExecutionError,)
 
-    def run(self) -> str:
+    def run(self) -> object:
         claim: Claim = (self.request.properties or {}).get("ensemble", {})
         if "job" not in claim:
             raise EnsembleError(f"{self.name} is sent by its ensemble. Send '<ensemble>.run', or use Client.submit.")
@@ -45,7 +53,10 @@ class Step(_Durable):
         intake = attachment.intake
         outcome = take_step(attachment.host, claim, intake.commit if intake and intake.pid == os.getpid() else None)
         if outcome is None or outcome.commit.state is None:
-            raise Ignore
+            # Ignore costs as much as four steps, for its traceback. It is raised only if someone could tell.
+            if signals.task_success.receivers or signals.task_postrun.receivers:
+                raise Ignore
+            return UNFINISHED
         if error := outcome.commit.error:
             if error.get("transient"):
                 log.warning("Job %s failed:\n%s", claim["job"]["id"], error.get("traceback", ""))
@@ -64,7 +75,7 @@ class Run(Step):
     ignore_result = False
     priority = int(Priority.NORMAL)
 
-    def run(self, input: Any = None, *, inputs: Any = None) -> str:
+    def run(self, input: Any = None, *, inputs: Any = None) -> object:
         claim: Claim | None = (self.request.properties or {}).get("ensemble")
         if claim and "job" in claim:
             return super().run()
