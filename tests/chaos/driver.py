@@ -1,0 +1,113 @@
+"""Submits runs in waves, breaks something while each is under way, and checks them all at the end.
+
+The seed fixes the runs and the order of the faults. Where each fault lands is up to the scheduler.
+"""
+
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from random import Random
+
+from celery_ensemble import Client, Decision, Priority, ReviewClosed
+from celery_ensemble.queues.broker import Broker, through_outages
+from celery_ensemble.queues.records import FINISHED
+from celery_ensemble.queues.redis_store import RedisStore
+from tests.chaos.checks import problems_of
+from tests.chaos.ensembles import ANSWERS, edited
+from tests.chaos.faults import FAULTS, Fleet
+from tests.support.keys import leaked_keys
+from tests.support.servers import wait_until
+
+WAVE = 50
+HUNG_AFTER = 60
+RETRIED = 0.05  # The share of runs that are cancelled under way, then retried.
+
+
+@dataclass
+class Report:
+    runs: int = 0
+    faults: Counter = field(default_factory=Counter)
+    lapses: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+class _Driver:
+    def __init__(self, fleet, client, broker, random):
+        self.fleet, self.client, self.broker, self.random = fleet, client, broker, random
+        self.runs, self.pending, self.retried = {}, set(), set()
+
+    def submit(self, count):
+        ids = [self._submit_one() for _ in range(count)]
+        for job in (self.client.job(each) for each in ids if self.random.random() < RETRIED):
+            self.retried.add(job.id)
+            through_outages(job.cancel)
+            through_outages(job.retry)
+
+    def _submit_one(self):
+        kind, n, priority = self.random.choice(list(ANSWERS)), len(self.runs) + 1, self.random.choice(list(Priority))
+        job_id = f"{kind}-{n}"
+        through_outages(lambda: self.client.submit(kind, input={"n": n}, request_id=job_id, priority=priority))
+        self.runs[job_id] = (kind, n)
+        self.pending.add(job_id)
+        return job_id
+
+    def work_down_to(self, backlog):
+        """Returns False if nothing finishes for so long that the rest must be hung."""
+        deadline = time.monotonic() + HUNG_AFTER
+        while len(self.pending) > backlog:
+            self.fleet.revive()
+            through_outages(self._decide_reviews)
+            ids = list(self.pending)
+            entries = zip(ids, self.broker.read(ids), strict=True)
+            if ended := {each for each, entry in entries if not entry or entry["job"]["state"] in FINISHED}:
+                self.pending -= ended
+                deadline = time.monotonic() + HUNG_AFTER
+            elif time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
+
+    def _decide_reviews(self):
+        for review in self.client.reviews():
+            with suppress(ReviewClosed):
+                self.client.decide(review.id, Decision.edit(edited(review.text)))
+
+    def problems(self):
+        for job_id, (kind, n) in self.runs.items():
+            for problem in problems_of(self.client.job(job_id), kind, n, job_id in self.retried):
+                yield f"{job_id}: {problem}"
+
+
+def run(runs, seed, token_check=True, faults=FAULTS, say=lambda text: None):
+    random, report = Random(seed), Report()
+    waves = max(runs // WAVE, len(faults))
+    with (
+        closing(Fleet(random, token_check)) as fleet,
+        Client(fleet.proxy.url) as through_proxy,
+        Client(fleet.redis.url) as direct,
+        closing(RedisStore.at(fleet.redis.url)) as store,
+    ):
+        driver, deck = _Driver(fleet, through_proxy, Broker(store).patient(), random), []
+        for wave in range(1, waves + 1):
+            size = runs * wave // waves - len(driver.runs)
+            driver.submit(size)
+            deck = deck or random.sample(faults, len(faults))
+            fault = deck.pop()
+            getattr(fleet, fault)()
+            report.faults[fault] += 1
+            say(f"{len(driver.runs)} submitted, {len(driver.pending)} unfinished: {fault}")
+            if not driver.work_down_to(size // 2 if wave < waves else 0):
+                break
+        driver.client = direct
+        report.runs, report.problems = len(driver.runs), [*driver.problems(), *fleet.crashes]
+        queues = driver.broker.call("overview")["queues"]
+        report.lapses = sum(int(queue["stats"].get("lapses", 0)) for queue in queues)
+        # The lease of a cancelled step lasts until its worker lets go.
+        with suppress(AssertionError):
+            wait_until(lambda: not leaked_keys(fleet.client), 1 if report.problems else 30)
+        report.problems += [f"leaked: {key}" for key in leaked_keys(fleet.client)]
+        if report.problems:
+            for pool, worker in fleet.workers.items():
+                say(f"The end of the {pool} worker's log:\n{worker.log[-3000:]}")
+    return report

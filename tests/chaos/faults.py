@@ -1,0 +1,108 @@
+"""A Redis, a proxy in front of it and two workers, and the ways to break them."""
+
+import os
+import signal
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from tests.support.proxy import Proxy
+from tests.support.servers import RedisServer, wait_until
+from tests.support.workers import Worker
+
+LEASE = 1.5
+POOLS = {"threads": 8, "prefork": 2}
+# Each is found in the arguments of one kind of call: a commit, a claim, a heartbeat, a submission, a decision.
+REQUESTS = (b'"busy":', b'"ask":', b'"tokens":', b'"requests":', b'"epoch":')
+
+
+class Fleet:
+    def __init__(self, random, token_check):
+        self.random, self.workers, self.crashes = random, {}, []
+        with ExitStack() as stack:
+            self._children = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self.redis = stack.enter_context(RedisServer("--appendonly", "yes", "--appendfsync", "always"))
+            self.proxy = stack.enter_context(Proxy(self.redis.port))
+            self.client = self.redis.client()
+            self._env = {
+                "CHAOS_LEASE": str(LEASE),
+                "CHAOS_CHILDREN": str(self._children),
+                "CHAOS_NO_TOKEN_CHECK": "" if token_check else "1",
+            }
+            stack.callback(lambda: [worker.__exit__(None) for worker in self.workers.values()])
+            for pool in POOLS:
+                self._start(pool)
+            for worker in self.workers.values():
+                worker.wait_until_ready()
+            self.close = stack.pop_all().close
+
+    def _start(self, pool):
+        if old := self.workers.get(pool):
+            old.__exit__(None)
+        options = ("-P", pool, "-c", str(POOLS[pool]))
+        self.workers[pool] = Worker("tests.chaos.app", self.proxy.url, *options, env=self._env, wait=False)
+
+    def revive(self):
+        """No fault here is a reason for a worker to give up."""
+        for pool, worker in self.workers.items():
+            if worker.process.poll() is not None:
+                self.crashes.append(f"the {pool} worker exited by itself:\n{worker.log[-3000:]}")
+                self._start(pool)
+
+    def kill_worker(self):
+        self._start(self.random.choice(list(POOLS)))
+
+    def kill_child(self):
+        def children():
+            self.revive()
+            found = []
+            for path in self._children.iterdir():
+                with suppress(ProcessLookupError):
+                    if os.getpgid(int(path.name)) == self.workers["prefork"].process.pid:
+                        found.append(path)
+            return sorted(found)
+
+        child = wait_until(children, 60, "a pool child")[0]
+        child.unlink()
+        os.kill(int(child.name), signal.SIGKILL)
+
+    def pause_worker(self):
+        """Until the other worker has taken back all that this one held."""
+        worker = self.workers[self.random.choice(list(POOLS))]
+        worker.signal(signal.SIGSTOP)
+        try:
+            time.sleep(LEASE)
+            now = self.client.time()[0] * 1000 + 1000
+            wait_until(lambda: self.revive() or not self.client.zcount("ensemble:leases", 0, now), 90, "lapses")
+        finally:
+            worker.signal(signal.SIGCONT)
+
+    def cut_connections(self):
+        self.proxy.block()
+        time.sleep(self.random.choice([0, 0.1, 1.2 * LEASE]))
+        self.proxy.unblock()
+
+    def lose_replies(self):
+        for marker in REQUESTS:
+            self.proxy.drop_reply_after(marker)
+
+    def flush_scripts(self):
+        self.client.script_flush()
+
+    def restart_redis(self):
+        self.redis.kill()
+        time.sleep(self.random.choice([0, 0.3, 1.2 * LEASE]))
+        self.redis.start()
+        self.client = self.redis.client()
+
+
+FAULTS = (
+    "kill_worker",
+    "kill_child",
+    "pause_worker",
+    "cut_connections",
+    "lose_replies",
+    "flush_scripts",
+    "restart_redis",
+)

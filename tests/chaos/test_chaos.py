@@ -1,0 +1,21 @@
+import pytest
+
+from tests.chaos import driver
+from tests.chaos.faults import FAULTS
+
+
+@pytest.mark.timeout(300)
+def test_no_run_is_lost_hung_or_recorded_twice_whatever_breaks():
+    report = driver.run(280, seed=1, say=print)
+
+    assert report.problems == []
+    assert (report.runs, set(report.faults)) == (280, set(FAULTS))
+
+
+@pytest.mark.timeout(300)
+def test_the_checks_fail_once_any_token_may_commit(monkeypatch):
+    monkeypatch.setattr(driver, "HUNG_AFTER", 5)
+
+    report = driver.run(90, seed=1, token_check=False, faults=("pause_worker", "lose_replies", "lose_replies"))
+
+    assert any("recorded twice" in problem for problem in report.problems), report.problems
