@@ -1,6 +1,7 @@
 """The one broker. Each method is a script in lua/, and each is safe to repeat after a lost reply."""
 
 import json
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -139,7 +140,7 @@ class Broker:
         return entry
 
     def cancel(self, job_id: str, why: str = "it was cancelled") -> bool:
-        reply = self.call("cancel", ids=[job_id], why=why)
+        reply = self.call("cancel", ids=[job_id], why=why, nonce=secrets.token_hex(4))
         if not reply["found"]:
             raise no_such_job(job_id)
         self.catch_up(reply)
@@ -151,7 +152,8 @@ class Broker:
 
     def retry(self, job_id: str) -> str:
         """Returns the state that the job was in. Only one that ended badly is reopened."""
-        while (reply := self.call("retry", id=job_id)).get("again"):
+        nonce = secrets.token_hex(4)
+        while (reply := self.call("retry", id=job_id, nonce=nonce)).get("again"):
             pass
         if "state" not in reply:
             raise no_such_job(job_id)
@@ -193,6 +195,11 @@ class Broker:
 
     def workers(self, queues: Sequence[str] | None = None) -> list[dict[str, Any]]:
         return [json.loads(info) for info in self.call("workers", queues=queues)["workers"].values()]
+
+    def ensembles(self) -> dict[str, dict[str, Any]]:
+        """What was last published of each ensemble, though none of its workers may be running."""
+        flat = list(self.call("ensembles")["published"])
+        return dict(zip(flat[::2], map(json.loads, flat[1::2]), strict=True))
 
     def shares(self, ensemble: str) -> dict[str, Any]:
         """What the live workers of an ensemble publish."""

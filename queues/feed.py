@@ -114,7 +114,8 @@ class Feed:
         more = min(int(PREFETCH_SECONDS * slots / self._mean_seconds), MOST_PREFETCHED) * self._prefetch
         # Until it is answered, the same claim is asked again, in case only its reply was lost.
         self._unanswered = self._unanswered or {
-            "id": f"{self._id}.{next(self._serials)}",
+            "id": self._id,
+            "serial": next(self._serials),
             "worker": self.name,
             "queues": self.queues(),
             "free": min(free, 100),
@@ -192,6 +193,8 @@ class Feed:
                 settings = self.presence.settings
                 info = {"name": self.name, "slots": serving[0], "queues": serving[1], "settings": settings}
                 args["info"] = compact({**info, **self.presence.info})
+                ensembles: Any = self.presence.info.get("ensembles", {})
+                args["ensembles"] = {name: compact(each) for name, each in ensembles.items()}
                 args["settings"] = None if settings is None else compact(settings)
         args.update(tokens=list(self.held), since=self._since)
         reply = self._with_acks(lambda **acks: self.broker.call("heartbeat", **args, **acks))

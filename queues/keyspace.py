@@ -63,8 +63,10 @@ class Keyspace:
     def GET(self, key: str) -> Any:
         return self.data.get(key)
 
-    def SET(self, key: str, value: str) -> None:
+    def SET(self, key: str, value: str, *expiry: Any) -> None:
         self.data[key] = value
+        if expiry:
+            self.PEXPIRE(key, expiry[1])
 
     def EXISTS(self, key: str) -> int:
         return int(key in self.data)

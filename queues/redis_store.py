@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha1
+from queue import SimpleQueue
+from ssl import CERT_REQUIRED
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -84,6 +86,9 @@ class RedisStore:
         if url.startswith("sentinel") and "master_name" not in given:
             raise DefinitionError(f"{address(url)} names no master. Add ?master_name=NAME to the URL.")
 
+        if ssl is None and url.startswith("rediss") and "ssl_" not in url:
+            ssl = {"ssl_cert_reqs": CERT_REQUIRED}  # kombu's default trusts any certificate.
+
         def open_pool() -> Any:
             transport = kombu.Connection(url, transport_options=settings, ssl=ssl or False).create_transport()
             channel = transport.create_channel(transport)
@@ -98,7 +103,9 @@ class RedisStore:
     def _begin(self) -> None:
         self._pid = os.getpid()
         self._idle: list[Any] = []
-        self._room = threading.BoundedSemaphore(CONNECTIONS)
+        self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of threading's cost.
+        for _ in range(CONNECTIONS):
+            self._room.put(None)
         self._subscriber: _Subscriber | None = None
         self._starting = threading.Lock()
 
@@ -148,17 +155,20 @@ class RedisStore:
         digest, text = _script(script, even_if_full)
         if self._pid != os.getpid():
             self._begin()
+        room = self._room
+        room.get()
         try:
-            with self._room:
-                try:
-                    reply: bytes | None = self.command("EVALSHA", digest, 0, *argv)
-                except NoScriptError:
-                    reply = self.command("EVAL", text, 0, *argv)
+            try:
+                reply: bytes | None = self.command("EVALSHA", digest, 0, *argv)
+            except NoScriptError:
+                reply = self.command("EVAL", text, 0, *argv)
         except OutOfMemoryError:
             raise QueueFull(
                 f"Redis at {self.address} is full (maxmemory), so it takes no new requests. "
                 "Give it more memory, or submit again when work has finished and expired."
             ) from None
+        finally:
+            room.put(None)
         return reply
 
     def take(self, keys: Sequence[str], timeout: float) -> str | None:

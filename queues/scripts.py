@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-PIECES = "base records messages lanes chores jobs joins timers stats leases limits claims flush"
+PIECES = "base records messages lanes chores jobs joins timers stats leases rates budgets limits claims flush"
 _FOLDER = files(__package__) / "lua"
 
 

@@ -26,9 +26,10 @@ from ..queues.records import Claim, Commit
 from ..queues.store import log
 from .attachment import attachment_of
 from .requests import Leased, LeasedMessage, leased
-from .tasks import STEP
+from .tasks import GATHER, STEP, Run
 
 DEATHS = 5
+JSON = frozenset({"application/json"})
 STRETCH = 0.05  # How long tasks that run on the event loop's own thread may keep it.
 
 
@@ -52,8 +53,7 @@ class Intake(bootsteps.StartStopStep):
 
     def start(self, consumer: Any) -> None:
         self._channel = consumer.task_consumer.channel
-        self._channel.leased = self._update_queues
-        self._update_queues()
+        self._channel.leased = self._served
         self._handle = consumer.create_task_handler()
         if self._pipe:
             consumer.hub.add_reader(self._pipe[0], self._on_poke)
@@ -65,7 +65,7 @@ class Intake(bootsteps.StartStopStep):
             feed = Feed(
                 attachment.broker,
                 consumer.hostname,
-                lambda: self._queues,
+                self._served,
                 self.poke,
                 attachment.lease,
                 presence,
@@ -81,8 +81,11 @@ class Intake(bootsteps.StartStopStep):
         if not self._open:
             return
         self.feed.claiming = self._open = False
-        idle = [token for token, request in tuple(self.requests.items()) if not request.time_start]
-        claims = [self.feed.held[token] for token in idle if self.requests.pop(token, None) and token in self.feed.held]
+        claims = []
+        for token, request in tuple(self.requests.items()):
+            # In a warm shutdown the pool may yet run it. What it does not goes back when the feed closes.
+            if not request.time_start and state.should_stop is None and self.requests.pop(token, None):
+                claims += [self.feed.held[token]] if token in self.feed.held else []
         self.feed.give_back(claims)
 
     def shutdown(self, consumer: Any) -> None:
@@ -90,9 +93,9 @@ class Intake(bootsteps.StartStopStep):
             self.stop(consumer)
             self.feed.close()
 
-    def _update_queues(self) -> list[str]:
-        tasks = self.consumer.task_consumer
-        self._queues = [queue.name for queue in tasks.queues if queue.exchange.type != "fanout"] if tasks else []
+    def _served(self) -> list[str]:
+        if tasks := self.consumer.task_consumer:
+            self._queues = [queue.name for queue in tasks.queues if queue.exchange.type != "fanout"]
         return self._queues
 
     def _slots(self) -> int:
@@ -145,9 +148,11 @@ class Intake(bootsteps.StartStopStep):
     def _deliver(self, claim: Claim) -> None:
         try:
             message = self._message(claim)
-            name = message.headers.get("task") or message.payload["task"]
-            known = name in self.consumer.strategies
-            wait = self._until_eta(message, claim)
+            fields = message.headers if "task" in message.headers else message.payload  # protocol 2, or 1
+            name, known = fields["task"], fields["task"] in self.consumer.strategies
+            if known:
+                message.decode()
+            wait = self._until(fields.get("eta"))
         except Exception as error:
             log.error("A malformed message on %r became a dead letter: %r", claim["queue"], error)
             return self.feed.release([claim], dead=f"it is malformed: {error!r}"[:1000])
@@ -158,11 +163,13 @@ class Intake(bootsteps.StartStopStep):
                 log.warning("Task %r is unknown here. It waits for a worker that knows it.", name)
             return self.feed.release([claim], delay=later(claim))
         elif claim["deaths"] >= DEATHS:
-            return self._bury(message, name)
+            return self._bury(message, fields)
         elif claim.get("revoked"):
-            state.revoked.add(message.headers["id"])
+            state.revoked.add(fields["id"])
         elif wait > 0:
             return self.feed.release([claim], delay=wait, deferred=True)
+        elif claim["returns"] and isinstance(self.consumer.app.tasks[name], Run):
+            fields["expires"] = None  # It began in time, and is back for the result of its run.
         try:
             self._handle(message)
         except Exception as error:
@@ -181,21 +188,16 @@ class Intake(bootsteps.StartStopStep):
         properties["ensemble"] = {**claim, "text": ""}  # The way to a child process.
         if claim["returns"]:
             properties["delivery_info"]["redelivered"] = True
-        accept = (
-            None
-            if envelope["headers"].get("task", "").startswith("celery_ensemble.") or "job" in claim
-            else self.consumer.task_consumer.accept
-        )
-        message = LeasedMessage(envelope, self._channel, accept=accept)
+        ours = "job" in claim or envelope.get("headers", {}).get("task") == GATHER
+        message = LeasedMessage(envelope, self._channel, accept=JSON if ours else self.consumer.task_consumer.accept)
         if message.errors:
             raise message.errors[0][1]
-        message.decode()
         message.claim, message.intake, message.began = claim, self, time.monotonic()
         return message
 
-    def _until_eta(self, message: LeasedMessage, claim: Claim) -> float:
+    def _until(self, eta: str | None) -> float:
         """A countdown is waited out in Redis, on Redis's clock."""
-        if not (eta := message.headers.get("eta")):
+        if not eta:
             return 0
         due = maybe_make_aware(maybe_iso8601(eta), self.consumer.app.timezone)
         return float((due - datetime.fromtimestamp(self.feed.now / 1000, UTC)).total_seconds())
@@ -210,12 +212,12 @@ class Intake(bootsteps.StartStopStep):
                 timeout = timeout_of(job, host.definition(host.ensemble_of(job), job))
                 headers["timelimit"] = [None if timeout is None else max(timeout, 0.001), None]
 
-    def _bury(self, message: LeasedMessage, name: str) -> None:
-        reason = f"it killed its worker {DEATHS} times"
+    def _bury(self, message: LeasedMessage, fields: dict[str, Any]) -> None:
+        name, reason = fields["task"], f"it killed its worker {DEATHS} times"
         log.error("Task %r became a dead letter: %s", name, reason)
         try:
             about = {"delivery_info": message.delivery_info, "properties": message.properties}
-            context = Context(message.headers, **about, **(message.payload[2] or {}))
+            context = Context({**fields, **about, **((fields is message.headers and message.payload[2]) or {})})
             self.consumer.app.tasks[name].backend.mark_as_failure(context.id, WorkerLostError(reason), request=context)
         except Exception:
             log.exception("The failure of task %r could not be recorded", name)

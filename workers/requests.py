@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
-from billiard.einfo import ExceptionWithTraceback
+from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery import states
 from celery.app.task import Context
 from celery.exceptions import Ignore, Terminated, TimeLimitExceeded, WorkerLostError
@@ -59,12 +59,20 @@ class Leased(Request):
     def __init_subclass__(cls) -> None:
         # Celery makes one more subclass for each task, whose on_success does not call up.
         if "on_success" in vars(cls):
-            cls.on_success = _ending(cls.on_success)
+            stock = _ending(cls.on_success)
+
+            def on_success(self: Leased, outcome: Any, **options: Any) -> Any:
+                # On threads, this is also how a task that called sys.exit() ends, and Celery trips over it.
+                return (
+                    self.on_failure(outcome) if isinstance(outcome, ExceptionInfo) else stock(self, outcome, **options)
+                )
+
+            cls.on_success = on_success
 
     def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
         if isinstance(message, LeasedMessage):
-            self.lease = message
+            self.lease, self._eta = message, None  # Any countdown was waited out in Redis.
             message.intake.requests[message.delivery_tag] = self
 
     def finish(self) -> None:
@@ -116,10 +124,14 @@ class Leased(Request):
         return not (self.lease and "job" in self.lease.claim) and bool(super().revoked())
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
-        if not soft and not self.acknowledged:
+        super().on_timeout(soft, timeout) if soft else self._on_hard_timeout(timeout)
+
+    @_ending
+    def _on_hard_timeout(self, timeout: float) -> None:
+        if not self.acknowledged:
             self.died = True
             self._fail_step(TimeoutError())
-        super().on_timeout(soft, timeout)
+        super().on_timeout(False, timeout)
 
     @_ending
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> None:

@@ -9,7 +9,7 @@ if args.remove then
   call('ZREM', NS .. 'dead', args.id)
 end
 if args.replay and not message.job then
-  message.stamp, message.deaths = nil, 0
+  message.stamp, message.deaths, message.returns = nil, 0, 0
   Lanes.push(message)
 end
 return {reason = letter.reason, queue = message.queue, job = message.job or nil, text = '{' .. message.rest}

@@ -1,6 +1,7 @@
--- Keys: pulse, worker:<id>, serving:<queue>, and those of leases.
+-- Keys: pulse, worker:<id>, ensembles, serving:<queue>, and those of leases.
 -- Renews a worker's leases, and gives back those that others have let lapse.
--- args: id, queues, slots, lease, tokens, acks, since (the time of its first heartbeat), info, settings.
+-- args: id, queues, slots, lease, tokens, acks, since (the time of its first heartbeat), info, settings,
+-- ensembles.
 local pulse = call('GET', NS .. 'pulse')
 pulse = pulse and decode(pulse) or {format = FORMAT, at = now, calm = 0, gap = 0}
 if pulse.format > FORMAT then return {format = pulse.format} end
@@ -31,6 +32,7 @@ end
 local known = true
 if args.slots then
   if args.info then call('SET', NS .. 'worker:' .. args.id, args.info) end
+  for name, text in pairs(args.ensembles or NONE) do call('HSET', NS .. 'ensembles', name, text) end
   known = call('PEXPIRE', NS .. 'worker:' .. args.id, args.lease) == 1
   for _, name in ipairs(args.queues) do
     if args.settings then

@@ -1,7 +1,7 @@
 -- Keys: chores. Work whose size users decide is done a piece at a time, so that no script holds Redis
 -- for long. A chore applies one step to ranges of numbers; what is left waits for any later script.
 do
-  local queue, at, allowance = {}, 1, 150
+  local queue, at, allowance, resumed = {}, 1, 150, false
   Chores.steps = {}
 
   function Chores.spend(amount)
@@ -42,7 +42,7 @@ do
     while not queue[at] and Chores.spend() do
       local text = call('LPOP', NS .. 'chores')
       if not text then return false end
-      queue[at] = decode(text)
+      queue[at], resumed = decode(text), true
       Chores.run()
     end
     return true
@@ -50,8 +50,9 @@ do
 
   function Chores.flush()
     local left = {}
-    for place = at, #queue do left[#left + 1] = encode(queue[place]) end
-    call_all('RPUSH', NS .. 'chores', left)
+    -- What came from the front goes back there, so that a job's cancellation ends before it is counted.
+    for place = at, #queue do left[resumed and #queue - place + 1 or #left + 1] = encode(queue[place]) end
+    call_all(resumed and 'LPUSH' or 'RPUSH', NS .. 'chores', left)
     return #left > 0
   end
 end

@@ -1,4 +1,4 @@
--- Keys: those of lanes and leases, and revoked. Takes the best messages of some queues, and leases them.
+-- Keys: those of lanes and leases, revoked and asked:<consumer>. Takes the best messages of some queues, and leases them.
 local Claims = {}
 do
   local FEW, SMALL = 16, 32768
@@ -94,27 +94,30 @@ do
     return rank[1]
   end
 
-  -- ask: id, worker, queues, free (slots), count (with prefetch), lease, suspect (may take one).
+  -- ask: id, serial, worker, queues, free (slots), count (with prefetch), lease, suspect (may take one).
   function Claims.take(ask)
     local claims, held, leases = {}, {}, {}
     local revocations = call('EXISTS', NS .. 'revoked') == 1
 
-    -- Asked again after a lost reply, it gives the same answer.
-    local message, job = Leases.get(ask.id .. '.1')
-    if message then
-      for number = 1, ask.count do
-        message, job = Leases.get(ask.id .. '.' .. number)
-        if message and (job or not message.job) then
-          claims[#claims + 1] = present(ask.id .. '.' .. number, message, job, revocations)
-        end
+    -- Asked again after a lost reply, it gives the same answer, less what has lapsed since.
+    local asked = NS .. 'asked:' .. ask.id
+    local serial, base, count = (call('GET', asked) or '-1 - 0'):match('^(%S+) (%S+) (%d+)$')
+    if tonumber(serial) > (ask.serial or 0) then return claims end
+    for number = 1, tonumber(serial) == (ask.serial or 0) and tonumber(count) or 0 do
+      local message, job = Leases.get(base .. number)
+      if message and (job or not message.job) then
+        claims[#claims + 1] = present(base .. number, message, job, revocations)
+        call('ZADD', NS .. 'leases', now + ask.lease, base .. number)
       end
-      return claims
     end
+    if #claims > 0 then return claims end
+    serial = ask.serial or 0
+    base = ask.id .. '.' .. serial .. '.' .. now % 1000000 .. '.'
 
     local function lease(message, list)
       local alive, job = living(message, list)
       if not alive then return false end
-      local token = ask.id .. '.' .. (#claims + 1)
+      local token = base .. (#claims + 1)
       if job then begin(job, token, message, ask.worker) end
       claims[#claims + 1] = present(token, message, job, revocations)
       held[#held + 1], held[#held + 2] = token, Messages.pack(message)
@@ -145,7 +148,7 @@ do
       -- Prefetched work cannot be overtaken, so only the first message's level is prefetched.
       if #claims >= ask.free and level and lane.rank and lane.rank[1] > level then break end
       if #claims >= ask.free and level and #all > 1 and #lanes == 1 then break end
-      message = pop(lane)
+      local message = pop(lane)
       if not message then
         table.remove(lanes, place)
       elseif lease(message, lane.list) then
@@ -162,6 +165,7 @@ do
     for _, lane in ipairs(lanes) do
       if call('LLEN', PREFIX .. lane.list) > 0 then Lanes.wake(lane.queue.name) end
     end
+    if #claims > 0 then call('SET', asked, serial .. ' ' .. base .. ' ' .. #claims, 'PX', min(10 * ask.lease, 600000)) end
     call_all('HSET', NS .. 'held', held)
     call_all('ZADD', NS .. 'leases', leases)
     return claims

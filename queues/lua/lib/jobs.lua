@@ -80,7 +80,9 @@ do
     local caller = job.called and Records.read(job.id, 'caller')
     if caller then
       Records.write(job.id, 'caller', false)
-      Lanes.push(Messages.unpack(caller))
+      caller = Messages.unpack(caller)
+      caller.returns = caller.returns + 1
+      Lanes.push(caller)
     end
   end
 
@@ -137,15 +139,17 @@ do
   end
 
   -- Writes a child, unseen until its parent commits. After a rewind, the same call keeps what it achieved.
-  function Jobs.stage(parent, child, scope)
+  function Jobs.stage(parent, child, launch)
     child.id = parent.id .. '~' .. child.number
     local old = child.number <= (parent.high or 0) and Records.get(child.id)
+    if old and old.staged == launch.token then return end -- The reply to this call was lost.
     if old and not FINISHED[old.state] then
       Jobs.withdraw(old)
       Records.move(old, 'WAITING')
     end
     local same = old and not child.state and old.key == child.key and child.number <= (parent.reuse or 0)
     if same and old.state == 'COMPLETED' then
+      old.staged = launch.token
       old.joins, old.blocks, old.epoch = child.joins, child.blocks, (old.epoch or 0) + 1
       return Records.save(old)
     end
@@ -158,6 +162,7 @@ do
     end
     if old then
       child.epoch, child.shown, child.attempts = (old.epoch or 0) + 1, old.shown, old.key == child.key and old.attempts or nil
+      child.staged = launch.token
       Records.write(child.id, 'out', false)
     end
     if child.input then Records.write(child.id, 'in', child.input) end
@@ -166,7 +171,7 @@ do
     child.number, child.input, child.output, child.state = nil, nil, nil, child.state or 'WAITING'
     if child.task then
       child.queue, child.priority = child.queue or parent.queue, child.priority or parent.priority
-      child.scope = child.scope or scope
+      child.scope = child.scope or launch.scope
     end
     child.ensemble = child.ensemble or parent.ensemble
     local _, under = Records.split(Records.request(parent).id)
@@ -178,7 +183,7 @@ do
     local high = parent.high or 0
     for _, child in ipairs(launch.jobs or NONE) do
       high = max(high, child.number)
-      Jobs.stage(parent, child, launch.scope)
+      Jobs.stage(parent, child, launch)
     end
     parent.high = high > 0 and high or nil
     for _, join in ipairs(launch.joins or NONE) do Joins.open(parent, join) end

@@ -47,7 +47,8 @@ do
     local stamp = Messages.head(text)
     if stamp then return stamp end
     local message = Messages.parse(text)
-    message.stamp = now * 1000 + clock[2] % 1000
+    local before = Messages.head(call('LINDEX', PREFIX .. list, 1) or '') or 0
+    message.stamp = max(now * 1000 + clock[2] % 1000, before + 1)
     call('LSET', PREFIX .. list, 0, Messages.text(message))
     call('ZADD', NS .. 'seen:' .. list, message.stamp, digits(message.stamp))
     return message.stamp
