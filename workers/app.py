@@ -1,15 +1,17 @@
 """`attach` gives a Celery app our broker, and `create_app` makes an app that is set up for ensembles."""
 
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, bootsteps, signals
 from celery.app import backends
 from celery.backends.base import DisabledBackend
-from celery.backends.redis import RedisBackend, SentinelBackend
+from celery.backends.redis import RedisBackend
+from celery.concurrency import prefork
 from celery.exceptions import ImproperlyConfigured
 from kombu.utils.functional import maybe_list
 from kombu.utils.imports import symbol_by_name
@@ -20,17 +22,12 @@ from ..queues.errors import DefinitionError
 from ..queues.priority import AgingPolicy, Priority, queue_settings
 from ..queues.redis_store import address, default_url, split_url
 from . import backend, pool_flag, tasks, transport
-from .attachment import OPTION, Attachment, broker_url
+from .attachment import OPTION, Attachment, attachment_of, broker_url
 from .intake import Intake, InWorker
 
 HALF_HOUR = timedelta(minutes=30)
 UP_TO_HIGH = AgingPolicy.every(HALF_HOUR, ceiling=Priority.HIGH)
 ALL_THE_WAY = AgingPolicy.every(HALF_HOUR)
-_BACKENDS = {
-    RedisBackend: backend.Backend,
-    SentinelBackend: backend.SentinelBackend,
-    DisabledBackend: DisabledBackend,
-}
 
 
 def attach(
@@ -52,13 +49,15 @@ def attach(
     def imported(sender: Celery, **_: Any) -> None:
         """A worker, or beat, is starting."""
         if sender is app:
+            if not {"json", "application/json"} & set(app.conf.accept_content):  # Our own messages are JSON.
+                app.conf.accept_content = [*app.conf.accept_content, "json"]
             with suppress(DefinitionError):  # Celery would only log it here. InWorker raises it.
                 tasks.register(attachment, attachment.ensembles)
                 tasks.serve_queues(app, attachment.ensembles)
 
     # Settings that are named by a string, as Django's are, cannot be read yet.
     if app.configured or not isinstance(app._config_source, str):
-        split_url(broker_url(app))
+        _check_broker(app)
         _backend_class(app)
         late = any(isinstance(each, str) for each in ensembles)
         tasks.register(
@@ -69,15 +68,35 @@ def attach(
     transport.install()
     _replace_connections(app, attachment)
     _replace_backend(app)
-    _keep_revocations(app, attachment)
-    app.steps["worker"].add(InWorker)
+    app.control_cls = partial(_control, app.control_cls)
+    vars(app).pop("control", None)
+    app.steps["worker"].update((Refusals, InWorker))
     app.steps["consumer"].add(Intake)
     return app
 
 
+class Refusals(bootsteps.Step):
+    """Stops a worker that could not keep our promises, before it takes any work."""
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        super().__init__(worker, **options)
+        split_url(broker_url(worker.app))
+        _backend_class(worker.app)
+        if worker.pool_start_method != "fork" and issubclass(worker.pool_cls, prefork.TaskPool):
+            raise DefinitionError(
+                f"worker_pool_start_method is {worker.pool_start_method!r}, and a spawned child gets a copy of "
+                "the app that is not attached. Use 'fork', or the threads pool."
+            )
+
+
+def _check_broker(app: Celery) -> None:
+    if not app.conf.task_always_eager:  # Test settings often pair it with memory://, and send nothing.
+        split_url(broker_url(app))
+
+
 def _replace_connections(app: Celery, attachment: Attachment) -> None:
     def connection(stock: Callable[..., Any], url: str | None = None, **options: Any) -> Any:
-        split_url(broker_url(app))
+        _check_broker(app)
         # With no timeout, which is kombu's default, a dead connection hangs for ever.
         ours = {"socket_timeout": 30, "socket_connect_timeout": 5, **app.conf.broker_transport_options}
         given = options.pop("transport_options", None) or {}
@@ -94,8 +113,10 @@ def _backend_class(app: Celery) -> tuple[Any, str | None]:
     given = app.backend_cls or app.conf.result_backend
     with suppress(ImproperlyConfigured, ImportError):
         stock, url = backends.by_url(given, app.loader)
-        if stock in _BACKENDS:
-            return _BACKENDS[stock], url
+        if issubclass(stock, RedisBackend):
+            return backend.durable(stock), url
+        if stock is DisabledBackend or app.conf.task_always_eager:
+            return stock, url
     raise DefinitionError(
         f"the result backend of app {app.main!r} is {address(str(given))!r}, and chords are kept in Redis. "
         "Give result_backend a redis://, rediss:// or sentinel:// URL."
@@ -111,14 +132,18 @@ def _replace_backend(app: Celery) -> None:
     app._backend_cache = app._local.backend = None
 
 
-def _keep_revocations(app: Celery, attachment: Attachment) -> None:
-    class Control(symbol_by_name(app.control_cls)):  # type: ignore[misc]
-        def revoke(self, task_id: Any, *args: Any, **options: Any) -> Any:
-            attachment.broker.revoke([str(each) for each in maybe_list(task_id)])
-            return super().revoke(task_id, *args, **options)
+def _control(stock: Any, app: Celery) -> Any:
+    """Remote control whose revocations are also kept in Redis. It is not a closure, since apps are pickled."""
+    control = symbol_by_name(stock)(app=app)
+    broadcast = control.revoke
 
-    app.control_cls = Control
-    vars(app).pop("control", None)
+    def revoke(task_id: Any, *args: Any, **options: Any) -> Any:
+        attachment_of(app).writer.revoke([str(each) for each in maybe_list(task_id) or ()])
+        return broadcast(task_id, *args, **options)
+
+    if hasattr(app, "ensemble_attachment") and not app.conf.task_always_eager:
+        control.revoke = revoke
+    return control
 
 
 def create_app(
@@ -131,18 +156,21 @@ def create_app(
     """A Celery app that serves some ensembles, with late acknowledgement, task events and threads."""
     url, options = split_url(broker_url or default_url())
     app = Celery("ensembles")
+    tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss") else None
     app.conf.update(
         # CELERY_BROKER_URL would win over broker_url alone.
         broker_url=url,
         broker_read_url=url,
         broker_write_url=url,
         broker_transport_options=options,
+        # kombu's default is to trust any certificate. Options in the URL say otherwise themselves.
+        broker_use_ssl=tls if tls and "ssl_" not in url.partition("?")[2] else False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         result_backend=url,
         result_backend_transport_options=dict(options),
         result_backend_thread_safe=True,
-        redis_backend_use_ssl={"ssl_cert_reqs": "required"} if url.startswith("rediss") else None,
+        redis_backend_use_ssl=tls,
         task_acks_late=True,
         task_reject_on_worker_lost=True,
         task_send_sent_event=True,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from celery import states
@@ -12,13 +13,15 @@ from celery.result import allow_join_result
 from kombu import serialization
 from kombu.utils.encoding import bytes_to_str, ensure_bytes
 
-from ..queues.broker import through_outages
+from ..queues.broker import Reply, through_outages
 from ..queues.durations import millis
 from ..queues.redis_store import RedisStore, address
 from ..queues.store import log
 from .attachment import attachment_of
 
 GATHERED_FOR = 3600
+PICKLE = "application/x-python-serialize"
+STOCK_COUNT = (".j", ".t", ".s", ".d")
 
 
 def _text(payload: str | bytes) -> str:
@@ -69,29 +72,45 @@ class Backend(redis.RedisBackend):
         self._attachment.writer.call("chord", id=group_id, size=chord_size)
 
     def add_to_chord(self, group_id: str, result: Any) -> None:
-        self._attachment.writer.call("chord", id=group_id, extra=1)
+        self._attachment.writer.call("chord", id=group_id, extra=1, added=result.id)
+        self.ensure(super().add_to_chord, (group_id, result))
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not (request.id and request.group):
             return
-        broker, conf = self._attachment.writer, self.app.conf
         value = _text(self.encode([1, request.id, state, self.encode_result(result, state)]))
         member = f"{'inf' if request.group_index is None else request.group_index} {request.id}"
-        if broker.call("chord", id=request.group, member=member, value=value)["whole"]:
-            return
-        # The first member supplies the body, and the size if a stock producer set it.
+        reply = self._attachment.writer.call("chord", id=request.group, member=member, value=value)
+        if not reply["whole"]:
+            reply = self._describe_chord(request)
+        # In a rollout, stock workers count some members, and only in their own keys. The member that
+        # completes the join is never counted there, so just one of the two counts can fire.
+        if not reply.get("complete"):
+            self.ensure(super().on_chord_part_return, (request, state, result))
+
+    def _chord_publish_claim_expires(self, initial_expires: int, callback: Any) -> int:
+        """Celery adds up the wait of every retry, and a worker's retries have no end."""
+        return 4 * initial_expires
+
+    def _describe_chord(self, request: Any) -> Reply:
+        """The first member supplies the body, and the size if a stock producer set it."""
+        conf, properties = self.app.conf, getattr(request, "properties", None) or {}
         body = maybe_signature(request.chord, app=self.app)
-        kind, encoding, data = serialization.dumps(body, body.options.get("serializer") or conf.task_serializer)
+        # The body may hold whatever the member's message could.
+        serializer = "pickle" if PICKLE in self._accepted() else conf.task_serializer
+        kind, encoding, data = serialization.dumps(body, serializer)
         size = self.get(self.get_key_for_group(request.group, ".s"))
-        properties = getattr(request, "properties", None) or {}
-        broker.call(
+        return self._attachment.writer.call(
             "chord",
             id=request.group,
             size=size and int(size),
-            body=json.dumps([kind, encoding, _text(data)]),
+            body=json.dumps([kind, encoding, _text(data), request.root_id, request.id]),
             queue=properties.get("ensemble", {}).get("queue") or conf.task_default_queue,
             priority=properties.get("priority") or 0,
         )
+
+    def _accepted(self) -> set[str]:
+        return set(serialization.prepare_accept_content([*self.app.conf.accept_content, self.app.conf.task_serializer]))
 
     def gather(self, group_id: str) -> None:
         """Send a complete chord's body with its members' results, or fail it."""
@@ -99,17 +118,21 @@ class Backend(redis.RedisBackend):
         stored = through_outages(lambda: dict(self._scan(f"{broker.namespace}chord:{group_id}")))
         if "body" not in stored:
             return
-        kind, encoding, data = json.loads(stored["body"])
-        loaded = serialization.loads(data.encode("latin-1"), kind, encoding, accept=[kind])
+        kind, encoding, data, root, member = json.loads(stored["body"])
+        loaded = serialization.loads(data.encode("latin-1"), kind, encoding, accept=self._accepted())
         body = maybe_signature(loaded, app=self.app)
+        # As in stock Celery, the body descends from a member.
+        lineage = {"root_id": root, "parent_id": member}
+        lineage = {name: value for name, value in lineage.items() if not body.options.get(name)}
         try:
-            body.delay(self._results_of(group_id, stored))
+            body.apply_async((self._results_of(group_id, stored),), **lineage)
         except Exception as error:
             log.warning("Chord %s failed: %r", group_id, error)
             self.chord_error_from_stack(
                 body, error if isinstance(error, ChordError) else ChordError(f"Join error: {error!r}")
             )
         broker.call("chord", id=group_id, gathered=millis(min(self.expires or GATHERED_FOR, GATHERED_FOR)))
+        self.ensure(self.client.unlink, [self.get_key_for_group(group_id, suffix) for suffix in STOCK_COUNT])
 
     def _results_of(self, group_id: str, stored: dict[str, str]) -> list[Any]:
         # Only a header with groups in it is saved, since its results are nested.
@@ -133,3 +156,10 @@ class Backend(redis.RedisBackend):
 
 class SentinelBackend(Backend, redis.SentinelBackend):
     pass
+
+
+@cache
+def durable(stock: type[redis.RedisBackend]) -> type[Backend]:
+    """An app's own backend class, with ours beneath whatever it overrides."""
+    ours = SentinelBackend if issubclass(stock, redis.SentinelBackend) else Backend
+    return ours if issubclass(ours, stock) else type(stock.__name__, (stock, ours), {})
