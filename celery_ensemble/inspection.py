@@ -10,10 +10,11 @@ from typing import Any
 
 from .orchestration.events import moment
 from .orchestration.results import TaskMetrics
+from .orchestration.reviews import PendingReview, pending
 from .queues.broker import Broker
 from .queues.errors import JobNotFound
 from .queues.priority import Priority
-from .queues.records import JobState, StoredJob
+from .queues.records import FINISHED, JobState, StoredJob
 from .queues.requests import describe
 
 
@@ -104,8 +105,9 @@ def level_name(priority: int) -> str:
     return Priority(priority).name if priority in tuple(Priority) else str(priority)
 
 
-def overview(broker: Broker) -> Overview:
-    reply = broker.call("overview")
+def overview(broker: Broker, names: Sequence[str] | None = None) -> Overview:
+    """Of the named queues, or else of all that have had a worker or a job."""
+    reply = broker.call("overview", queues=names)
     queues = [_queue(each) for each in reply["queues"]]
     limits = sorted((_limit(each) for each in reply["limits"]), key=lambda limit: limit.key)
     return Overview(queues, limits, reply["reviews"], reply["dead"])
@@ -187,6 +189,12 @@ def _summary(job: StoredJob) -> JobSummary:
         TaskMetrics.of(job.get("usage")),
         describe(job["error"]) if "error" in job else None,
     )
+
+
+def reviews(broker: Broker, limit: int = 50, offset: int = 0) -> list[PendingReview]:
+    """Oldest first."""
+    ids = list(broker.call("index", names=["reviews"], offset=offset, count=limit)["pages"][0])[::2]
+    return [pending(each) for each in broker.read(ids, inputs=True) if each and each["job"]["state"] not in FINISHED]
 
 
 def dead_letters(broker: Broker, limit: int = 50, offset: int = 0) -> list[DeadLetter]:

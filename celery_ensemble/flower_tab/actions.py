@@ -1,0 +1,66 @@
+"""The buttons. Each does one thing, then sends the browser back to a page that says so."""
+
+from tornado.options import options
+from tornado.web import HTTPError, url
+
+from .. import inspection
+from ..broker_link import BrokerLink
+from ..orchestration.reviews import Decision
+from .handler import Handler
+
+
+class Action(Handler):
+    def prepare(self) -> None:
+        super().prepare()
+        if options.read_only:
+            raise HTTPError(403, "This Flower is read-only. Use the `ensemble` command, or start it without that flag.")
+
+    def back(self, done: str) -> None:
+        job = self.text("job")
+        self.redirect(self.link("job", id=job, done=done) if job else self.link(self.section, done=done), status=303)
+
+
+class Cancel(Action):
+    section = "jobs"
+
+    async def post(self) -> None:
+        cancelled = await self.source.ask(lambda broker: BrokerLink(broker).cancel(self.text("job")))
+        self.back("cancel" if cancelled else "finished")
+
+
+class Retry(Action):
+    section = "jobs"
+
+    async def post(self) -> None:
+        retried = await self.source.ask(lambda broker: BrokerLink(broker).retry(self.text("job")))
+        self.back("retry" if retried else "sound")
+
+
+class Decide(Action):
+    section = "reviews"
+
+    async def post(self) -> None:
+        # Browsers send every line break as CR LF.
+        action, text = self.text("decision"), self.text("text").replace("\r\n", "\n")
+        decisions = {"approve": Decision.approve(), "edit": Decision.edit(text), "reject": Decision.reject(text)}
+        if action not in decisions:
+            raise HTTPError(400, "That is no decision. Approve, edit or reject.")
+        review, by = self.text("review"), self.user_name
+        await self.source.ask(lambda broker: BrokerLink(broker).decide(review, decisions[action], by))
+        self.back(action)
+
+
+class RemoveLetter(Action):
+    section = "dead"
+
+    async def post(self, action: str) -> None:
+        await self.source.ask(inspection.remove_dead_letter, self.text("letter"), replay=action == "replay")
+        self.back(action)
+
+
+ROUTES = [
+    url("/ensembles/cancel", Cancel),
+    url("/ensembles/retry", Retry),
+    url("/ensembles/decide", Decide),
+    url("/ensembles/(replay|discard)", RemoveLetter),
+]

@@ -1,0 +1,50 @@
+"""Where the tab's data comes from: Redis, read off Tornado's loop, and the depths that were seen lately."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from .. import inspection
+from ..queues.broker import Broker
+from ..queues.errors import EnsembleError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+EVERY = 5
+KEPT = 30 * 60
+log = logging.getLogger(__name__)
+
+
+class Sample(NamedTuple):
+    at: float
+    depths: Mapping[str, Sequence[int]]
+
+    @classmethod
+    def of(cls, overview: inspection.Overview) -> "Sample":
+        return cls(time.time(), {queue.name: [level.depth for level in queue.levels] for queue in overview.queues})
+
+
+class Source:
+    def __init__(self, broker: Broker) -> None:
+        self.samples: deque[Sample] = deque(maxlen=KEPT // EVERY)
+        self._broker = broker
+        # Flower's own threads all hang while Redis is away, which is when the tab has to say so.
+        self._threads = ThreadPoolExecutor(8, "ensembles-tab")
+
+    async def ask(self, read: Callable[Concatenate[Broker, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._threads.submit(partial(read, self._broker, *args, **kwargs)))
+
+    async def sample(self) -> None:
+        while True:
+            try:
+                self.samples.append(Sample.of(await self.ask(inspection.overview)))
+            except EnsembleError:
+                pass  # The plot has a gap, and every page says why.
+            except Exception:
+                log.exception("The queues' depths could not be read")
+            await asyncio.sleep(EVERY)

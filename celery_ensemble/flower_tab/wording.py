@@ -1,0 +1,78 @@
+"""How the pages put numbers, times and states."""
+
+from datetime import UTC, datetime
+
+from ..inspection import LimitInfo, level_name
+from ..orchestration.events import moment
+from ..queues.records import JobState
+from ..queues.requests import describe
+
+__all__ = ["STATES", "describe", "level_name", "moment"]
+STATES = tuple(JobState)
+NOTHING = "\N{EM DASH}"
+LONGEST = 20_000
+DONE = {
+    "approve": "The review was approved.",
+    "edit": "The review was approved with your text.",
+    "reject": "The review was rejected.",
+    "cancel": "The job was cancelled.",
+    "finished": "The job had already finished, so nothing was cancelled.",
+    "retry": "The job is being retried. What had completed is kept.",
+    "sound": "The job is under way or has completed, so nothing was retried.",
+    "replay": "The dead letter was sent again.",
+    "discard": "The dead letter was discarded.",
+}
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.{2 if seconds < 10 else 3}g} s"
+    whole = round(seconds)
+    size, unit, part, small = next(
+        each for each in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")) if whole >= each[0]
+    )
+    rest = whole % size // part
+    return f"{whole // size} {unit}" + (f" {rest} {small}" if rest else "")
+
+
+def millis(milliseconds: float) -> str:
+    return duration(milliseconds / 1000 or None)
+
+
+def ago(then: datetime) -> str:
+    seconds = (datetime.now(UTC) - then).total_seconds()
+    return f"{duration(int(seconds))} ago" if seconds >= 1 else "just now"
+
+
+def clock(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def number(value: float | None) -> str:
+    return f"{value:,.0f}" if value else NOTHING
+
+
+def cost(value: float) -> str:
+    """Prices name no currency."""
+    return NOTHING if not value else "< 0.0001" if value < 0.0001 else f"{value:,.{4 if value < 1 else 2}f}"
+
+
+def count(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'s' * (value != 1)}"
+
+
+def cut(text: str, most: int = LONGEST) -> str:
+    """JSON can hold half of a surrogate pair, and a page cannot."""
+    text = text if len(text) <= most else f"{text[:most]}\N{HORIZONTAL ELLIPSIS}"
+    return text.encode(errors="replace").decode()
+
+
+def allowance(limit: LimitInfo) -> str:
+    given = {"requests": limit.requests, "tokens": limit.tokens}
+    rates = [f"{value:,.12g} {noun}" for noun, value in given.items() if value]
+    parts = [f"{' and '.join(rates)} per {duration(limit.per_seconds)}"] if rates else []
+    return ", ".join(parts + [f"{limit.concurrent} at once"] * bool(limit.concurrent)) or NOTHING

@@ -1,0 +1,62 @@
+"""A small hotel for Flower to watch."""
+
+import time
+from pathlib import Path
+
+from celery_ensemble import Ensemble, NetworkTask, Price, RateLimit, Review, Task, create_app, doer, tool
+from celery_ensemble.testing import ScriptedModel
+
+MARKUP = '<img src="x" class="injected"><b class="injected">bold</b> & "quoted"'
+
+
+def taking(seconds, text):
+    def handler(ctx):
+        time.sleep(seconds)
+        return text
+
+    return handler
+
+
+def answer(prompt):
+    time.sleep(0.2)
+    return "Your club sandwich will be at room 205 in 25 minutes. The total is 24.50, charged to your room."
+
+
+model = ScriptedModel(answer, price=Price(input=40, output=160), rate_limit=RateLimit(requests=500, concurrent=8))
+kitchen = Ensemble("kitchen", model=model, shares={"prepare-meal": Task("Prepare this meal: {input}")})
+
+order = Task("Read the order", name="read-order", handler=taking(0.1, "Club sandwich"))
+guest = Task("Look up the guest", name="look-up-guest", handler=taking(0.15, "Room 205"), context=[order])
+meal = Task("Cook", name="cook", handler=NetworkTask("kitchen", "prepare-meal"), context=[order])
+bill = Task("Price it", name="price-order", handler=taking(0.1, "24.50"), context=[guest])
+reply = Task("Write to the guest", name="write-reply", context=[meal, bill], review=Review("Send this to the guest?"))
+send = Task("Send it", name="send", handler=lambda ctx: ctx[reply].raw, context=[reply])
+room_service = Ensemble("room-service", [order, guest, meal, bill, reply, send], model=model)
+
+draft = Task("Draft", name="draft", handler=lambda ctx: ctx.inputs["input"], review=Review(f"Publish {MARKUP}?"))
+notice = Ensemble("notice", [draft])
+
+
+def read_file(ctx):
+    return Path(ctx.inputs["input"]).read_text()
+
+
+@tool(name="echo")
+def refuse(text: str) -> str:
+    raise ValueError(text)
+
+
+@doer
+async def complain(ctx, text: str) -> str:
+    """Fails, one level down."""
+    return await ctx.submit(refuse, text)
+
+
+archive = Ensemble("archive", [Task("Read a file", handler=read_file)], shares={"complain": complain})
+
+opening = Task("Open the books", name="open-books", handler=lambda ctx: "open")
+rooms = [Task("Count a room", name=f"count-room-{n}", handler=lambda ctx: "1", context=[opening]) for n in range(998)]
+total = Task("Add up", name="add-up", handler=lambda ctx: len(ctx.context_outputs), context=rooms)
+audit = Ensemble("audit", [opening, *rooms, total])
+
+app = create_app(kitchen, room_service, notice, archive, audit)
