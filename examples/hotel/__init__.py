@@ -1,0 +1,1 @@
+"""A hotel's room service and its kitchen. Run it with `python -m examples.hotel`."""
