@@ -1,0 +1,151 @@
+"""`ensemble submit --file`: one request for each row, under ids that a second run derives again."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from ..broker_link import BrokerLink
+from ..client import Client
+from ..link import Link
+from ..queues.broker import BATCH
+from ..queues.errors import InvalidRequest, QueueFull
+from ..queues.payloads import dump, fingerprint
+from ..queues.records import FINISHED, JobState
+from ..queues.requests import WorkRequest
+from ..tables import read_rows
+from .display import counted, one_line, say, show, show_json
+from .exits import Exit, leave
+from .results import write_results
+from .waiting import Wait, outcome
+
+LONGEST_NAME = 150
+REPORT_SECONDS = 5
+
+
+class Batch:
+    """A row's id is the batch's name, a digest of the row, and which copy of that row it is.
+
+    The default name is a digest of all the rows. Were it the file's name, a row of today's orders.csv
+    that was in yesterday's too would silently not run.
+    """
+
+    def __init__(self, path: Path, ensemble: str, template: WorkRequest, name: str | None) -> None:
+        if name and len(name) > LONGEST_NAME:
+            raise InvalidRequest(f"the batch's --id has {len(name)} characters. Give at most {LONGEST_NAME}.")
+        self.ensemble, self.rows = ensemble, read_rows(path)
+        digests = [
+            fingerprint(f"{ensemble} {template.task}", dump(row.input, f"{path}: line {row.line}")) for row in self.rows
+        ]
+        name = name or blake2b("".join(digests).encode(), digest_size=4).hexdigest()
+        copies: Counter[str] = Counter()
+        self.requests = []
+        for row, digest in zip(self.rows, digests, strict=True):
+            copies[digest] += 1
+            self.requests.append(replace(template, input=row.input, request_id=f"{name}-{digest}-{copies[digest]}"))
+
+    def run(self, link: Link, wait: bool, timeout: float | None, output: Path | None, as_json: bool) -> None:
+        patience, results = Wait(timeout), []
+        self._submit(link, patience)
+        with _Meter("Finished", len(self.rows), shown=wait) as meter:
+            for result in self._results(link, patience if wait else None):
+                results.append(result)
+                if not output:
+                    self._show(result, as_json)
+                meter.reach(len(results))
+        if output:
+            write_results(output, results)
+        if wait:
+            states = Counter(result["state"] for result in results)
+            summary = ", ".join(f"{count:,} {state.lower()}" for state, count in states.items())
+            say(f"{summary}." + f" The results are in {output}." * bool(output))
+            if states.keys() - FINISHED:
+                raise TimeoutError("not every job has finished. They go on; run the same command again for the rest.")
+            if states.keys() - {JobState.COMPLETED}:
+                leave(Exit.FAILED)
+
+    def _submit(self, link: Link, patience: Wait) -> None:
+        fresh = self.requests
+        if isinstance(link, BrokerLink):
+            found = link.broker.read(request.request_id for request in fresh)
+            fresh = [request for request, entry in zip(fresh, found, strict=True) if not entry]
+        client, done, size, pause, told = Client._over(link), 0, BATCH, 0.0, False
+        with _Meter("Submitted", len(fresh)) as meter:
+            while part := fresh[done : done + size]:
+                try:
+                    client.submit_many(self.ensemble, part)
+                except QueueFull as error:
+                    if not patience.left:
+                        raise QueueFull(f"{error} The same command goes on from where this one stopped.") from None
+                    if not told:
+                        say(f"Waiting for room: {str(error).partition('. ')[0]}.")
+                    # Some of the part may have been accepted. Going on one by one finds how many.
+                    time.sleep(pause)
+                    size, pause, told = 1, min(pause * 2 + 0.02, 1), True
+                else:
+                    done, size, pause = done + len(part), min(size * 2, BATCH), 0
+                    meter.reach(done)
+        before = len(self.rows) - len(fresh)
+        say(
+            f"Submitted {counted(len(fresh), 'row')} to {self.ensemble}."
+            + f" {counted(before, 'row')} had been submitted before; to run such rows again, give a new --id."
+            * bool(before)
+        )
+
+    def _results(self, link: Link, patience: Wait | None) -> Iterator[dict[str, Any]]:
+        for row, request in zip(self.rows, self.requests, strict=True):
+            result = {"line": row.line, "id": request.request_id, "input": row.input}
+            if patience and (response := patience.response(link, request.request_id)):
+                result.update(outcome(response))
+            elif patience:
+                result["state"] = link.status(request.request_id).state
+                # It may have finished between the two looks.
+                if result["state"] in FINISHED and (response := link.response(request.request_id, 0)):
+                    result.update(outcome(response))
+            yield result
+
+    def _show(self, result: dict[str, Any], as_json: bool) -> None:
+        if as_json:
+            return show_json(result)
+        told = result.get("error") or result.get("result") or ""
+        line = f"{result['line']:<{len(str(self.rows[-1].line))}}"
+        show(f"line {line}  {result['id']}  {result.get('state', ''):9}  {one_line(told)}".rstrip())
+
+
+class _Meter:
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, label: str, total: int, shown: bool = True) -> None:
+        self._label, self._total, self._shown, self._reported = label, total, shown, time.monotonic()
+        self._bar = Progress(
+            label,
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            console=Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not (shown and sys.stderr.isatty()),
+        )
+        self._task = self._bar.add_task(label, total=total)
+
+    def __enter__(self) -> "_Meter":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def reach(self, done: int) -> None:
+        self._bar.update(self._task, completed=done)
+        if self._shown and self._bar.disable and time.monotonic() - self._reported > REPORT_SECONDS:
+            self._reported = time.monotonic()
+            say(f"{self._label} {done:,} of {self._total:,}")

@@ -1,0 +1,180 @@
+"""`ensemble doctor`: what would lose work or leave it waiting, and what to do about it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import click
+from redis import ResponseError
+from rich.text import Text
+
+from .. import inspection
+from ..inspection import Overview, level_name
+from ..queues.payloads import fingerprint
+from ..queues.redis_store import RedisStore
+from ..queues.request_queue import RESPONSES
+from ..queues.requests import WEBHOOKS
+from .display import counted, show_json, show_table, span
+from .exits import Exit, leave
+from .options import broker_option, json_option, open_redis, store_of
+
+Worker = Mapping[str, Any]
+NEARLY_FULL = 0.9
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Literal["ok", "warning", "problem"]
+    message: str
+
+
+@click.command()
+@json_option
+@broker_option
+def doctor(as_json: bool) -> None:
+    """Check Redis's settings and the fleet.
+
+    A problem makes the exit code 1; a warning does not.
+    """
+    broker = open_redis().broker
+    workers = broker.workers()
+    findings = [
+        *_redis(store_of(broker)),
+        *_queues(inspection.overview(broker), workers),
+        *(list(_settings(workers)) or [Finding("settings", "ok", "No workers disagree on aging or capacity.")]),
+        *(list(_code(workers)) or [Finding("code", "ok", "No workers disagree on an ensemble's definition.")]),
+    ]
+    if as_json:
+        show_json(findings)
+    else:
+        rows = ([each.check, Text(each.verdict, _COLOURS[each.verdict]), each.message] for each in findings)
+        show_table(["Check", "Verdict", "Finding"], rows)
+    if any(each.verdict == "problem" for each in findings):
+        leave(Exit.FAILED)
+
+
+def _redis(store: RedisStore) -> Iterator[Finding]:
+    """A server that is too old, or a Cluster, was refused when the connection was made."""
+    try:
+        lines = store.command("INFO").decode(errors="replace").splitlines()
+    except ResponseError:
+        unseen = "This user may not run INFO. See for yourself that it is Redis 7 or later, noeviction and appendonly."
+        yield Finding("version", "warning", unseen)
+        return
+    info = dict(line.partition(":")[::2] for line in lines)
+    server = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+    yield Finding("version", "ok", f"{server} at {store.address}")
+    yield _eviction(info)
+    yield _persistence(info)
+    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    if most and used > NEARLY_FULL * most:
+        remedy = "When it is full, new requests are refused. Raise maxmemory, or lower result_expires."
+        yield Finding("memory", "problem" if used >= most else "warning", f"{used / most:.0%} is in use. {remedy}")
+
+
+def _eviction(info: Mapping[str, str]) -> Finding:
+    policy = info.get("maxmemory_policy", "unknown")
+    if policy == "noeviction":
+        return Finding("eviction", "ok", "maxmemory-policy is noeviction.")
+    return Finding(
+        "eviction",
+        "problem" if int(info.get("maxmemory", 0)) else "warning",
+        f"maxmemory-policy is {policy}, so a full Redis deletes jobs or their results. Set it to noeviction.",
+    )
+
+
+def _persistence(info: Mapping[str, str]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        return Finding("persistence", "problem", "Redis's last write to disk failed. Check its log and its disk.")
+    if info.get("aof_enabled") == "1":
+        return Finding("persistence", "ok", "The append-only file is on.")
+    return Finding(
+        "persistence",
+        "warning",
+        "The append-only file is off, so a restart of Redis loses all since the last snapshot, if there is one. "
+        "Set appendonly to yes.",
+    )
+
+
+def _queues(seen: Overview, workers: Sequence[Worker]) -> Iterator[Finding]:
+    idle = [queue for queue in seen.queues if not queue.workers and queue.name != RESPONSES]
+    if not workers:
+        yield Finding("workers", "problem", "No worker is live, so nothing runs and no timer fires. Start one.")
+    for queue in idle:
+        unfinished = queue.depth or queue.jobs["RUNNING"] + queue.jobs["WAITING"]
+        if queue.name == WEBHOOKS:
+            if unfinished:
+                waiting = f"{counted(unfinished, 'webhook')} to send."
+                yield Finding("workers", "warning", f"{waiting} If that lasts, see that `ensemble gateway` runs.")
+            continue
+        yield Finding(
+            "workers",
+            "problem" if unfinished else "warning",
+            f"No worker serves the queue {queue.name!r}, which has {unfinished or 'nothing'} waiting. "
+            f"Start one with -Q {queue.name}, or check the name.",
+        )
+    if workers and all(queue.name == WEBHOOKS for queue in idle):
+        yield Finding("workers", "ok", f"Every queue is served, by {counted(len(workers), 'worker')} in all.")
+    if seen.dead_letters:
+        yield Finding("dead-letters", "warning", f"{counted(seen.dead_letters, 'dead letter')}. See `ensemble dead`.")
+
+
+def _camps(workers: Sequence[Worker], view: Callable[[Worker], str]) -> str | None:
+    """Who holds which view, if there are several."""
+    camps = defaultdict(list)
+    for worker in workers:
+        camps[view(worker)].append(worker["name"])
+    told = [
+        f"{held} on {min(names)}" + f" and {len(names) - 1} more" * (len(names) > 1)
+        for held, names in sorted(camps.items())
+    ]
+    return "; ".join(told) if len(camps) > 1 else None
+
+
+def _aging(worker: Worker) -> str:
+    settings = worker["settings"]
+    if not settings.get("interval"):
+        return "none"
+    return f"every {settings['interval'] / 1000:g} s up to {level_name(settings.get('ceiling', 0))}"
+
+
+_SETTINGS: dict[str, Callable[[Worker], str]] = {
+    "aging": _aging,
+    "capacity": lambda worker: str(worker["settings"].get("capacity", "none")),
+    "result_expires": lambda worker: span(worker["settings"].get("keep", 0) / 1000 or None) or "never",
+    "priority steps": lambda worker: f"{worker['settings'].get('steps')} joined by {worker['settings'].get('sep')!r}",
+}
+
+
+def _settings(workers: Sequence[Worker]) -> Iterator[Finding]:
+    # An ensemble that was started in a process follows the queue's settings, and publishes none.
+    publishers = [worker for worker in workers if worker.get("settings")]
+    for queue in sorted({queue for worker in publishers for queue in worker["queues"]}):
+        for what, view in _SETTINGS.items():
+            if camps := _camps([worker for worker in publishers if queue in worker["queues"]], view):
+                remedy = "The last to start wins. Give them the same."
+                yield Finding("settings", "problem", f"The workers of {queue!r} disagree on {what}: {camps}. {remedy}")
+
+
+def _code(workers: Sequence[Worker]) -> Iterator[Finding]:
+    names = {name for worker in workers for name in worker.get("ensembles", {})}
+    for name in sorted(names):
+        # A worker that serves only other ensembles' queues never runs its copy of this one.
+        running = [
+            worker
+            for worker in workers
+            if name in worker["queues"] or (name in worker.get("ensembles", {}) and set(worker["queues"]) - names)
+        ]
+        if camps := _camps(running, partial(_version, name)):
+            remedy = "That is to be expected during a deploy; otherwise restart the old ones."
+            yield Finding("code", "problem", f"The workers of {name!r} run different code: {camps}. {remedy}")
+
+
+def _version(ensemble: str, worker: Worker) -> str:
+    published = worker.get("ensembles", {}).get(ensemble)
+    return fingerprint(ensemble, json.dumps(published))[:8] if published else "none"

@@ -1,0 +1,160 @@
+"""Commands about queues, workers and dead letters."""
+
+from collections.abc import Iterator
+
+import click
+
+from .. import inspection
+from ..inspection import LimitInfo, QueueInfo
+from ..queues.broker import Broker
+from ..queues.errors import JobNotFound
+from ..queues.priority import Priority
+from .display import ago, fields_of, one_line, say, show, show_json, show_table, span
+from .exits import Exit, leave
+from .options import broker_option, json_option, open_redis, paged, text
+
+
+@click.command()
+@json_option
+@broker_option
+def queues(as_json: bool) -> None:
+    """Show each queue's depth by level, and the rate limits."""
+    seen = inspection.overview(open_redis().broker)
+    if as_json:
+        totals = [
+            {**fields_of(each), "depth": each.depth, "oldest_seconds": each.oldest_seconds} for each in seen.queues
+        ]
+        return show_json({**fields_of(seen), "queues": totals})
+    # An attached app may have other priority steps than ours.
+    levels = list(
+        dict.fromkeys([*Priority.__members__, *(level.name for each in seen.queues for level in each.levels)])
+    )
+    show_table(
+        ["Queue", *map(str.title, levels), "Oldest", "Running", "Parked", "Workers", "Promoted", "Aging"],
+        (_queue_row(queue, levels) for queue in seen.queues),
+        "No queues: no worker has started on this broker, and nothing was submitted.",
+    )
+    if seen.limits:
+        show("")
+        show_table(["Limit", "Allows", "In flight", "Waiting", "Paused for"], map(_limit_row, seen.limits))
+
+
+def _queue_row(queue: QueueInfo, levels: list[str]) -> list[object]:
+    depths = {level.name: level.depth for level in queue.levels}
+    return [
+        queue.name,
+        *map(depths.get, levels),
+        span(queue.oldest_seconds),
+        queue.jobs["RUNNING"],
+        queue.jobs["WAITING"],
+        queue.workers,
+        queue.promotions,
+        f"{span(queue.aging_seconds)}, to {queue.ceiling}" if queue.aging_seconds else None,
+    ]
+
+
+def _limit_row(limit: LimitInfo) -> list[object]:
+    rates = {"requests": limit.requests, "tokens": limit.tokens}
+    allows = [f"{amount:,.0f} {what} in {span(limit.per_seconds)}" for what, amount in rates.items() if amount]
+    allows += [f"{limit.concurrent} at once"] * bool(limit.concurrent)
+    return [limit.key, ", ".join(allows) or None, limit.in_flight, limit.waiting, span(limit.paused_seconds or None)]
+
+
+@click.command()
+@click.option("--name", help="Only this worker. The exit code is 4 if it is not live, which suits a probe.")
+@json_option
+@broker_option
+def workers(name: str | None, as_json: bool) -> None:
+    """List the live workers."""
+    live = [worker for worker in open_redis().broker.workers() if name in (None, worker["name"])]
+    found = [
+        {
+            "name": worker["name"],
+            "pool": worker.get("pool", "embedded"),
+            "slots": worker["slots"],
+            "queues": sorted(worker["queues"]),
+            "ensembles": {
+                ensemble: {"code": published["code"], "shares": sorted(published["shares"])}
+                for ensemble, published in worker.get("ensembles", {}).items()
+            },
+        }
+        for worker in sorted(live, key=lambda worker: worker["name"])
+    ]
+    if as_json:
+        show_json(found)
+    else:
+        show_table(
+            ["Worker", "Pool", "Slots", "Queues", "Shares"],
+            (
+                [
+                    *(worker[column] for column in ("name", "pool", "slots")),
+                    ", ".join(worker["queues"]),
+                    ", ".join(
+                        f"{queue}.{share}"
+                        for queue in worker["queues"]
+                        for share in worker["ensembles"].get(queue, {}).get("shares", ())
+                    ),
+                ]
+                for worker in found
+            ),
+            "No workers are live." if name is None else f"No live worker is named {name!r}.",
+        )
+    if name is not None and not found:
+        leave(Exit.NOT_FOUND)
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1, type=text)
+@click.option("--replay", is_flag=True, help="Send these again. For an ensemble's step, retry its request.")
+@click.option("--drop", is_flag=True, help="Delete these for good.")
+@click.option("--all", "every", is_flag=True, help="Replay or drop all that there are.")
+@paged
+@json_option
+@broker_option
+def dead(ids: tuple[str, ...], replay: bool, drop: bool, every: bool, limit: int, offset: int, as_json: bool) -> None:
+    """List dead letters, newest first, or replay or drop some."""
+    if (replay or drop or every or ids) and (replay == drop or every == bool(ids)):
+        raise click.UsageError("Give either --replay or --drop, with either ids or --all.")
+    broker = open_redis().broker
+    if replay or drop:
+        return _remove(broker, list(dict.fromkeys(ids or reversed(list(_every_id(broker))))), replay, as_json)
+    letters = inspection.dead_letters(broker, limit, offset)
+    if as_json:
+        return show_json(letters)
+    show_table(
+        ["Letter", "Queue", "Task", "Job", "Died", "Reason"],
+        (
+            [each.id, each.queue, each.task and one_line(each.task), each.job_id, ago(each.at), one_line(each.reason)]
+            for each in letters
+        ),
+        "No dead letters.",
+    )
+    if len(letters) == limit:
+        say(f"There may be more: add --offset {offset + limit}.")
+
+
+def _every_id(broker: Broker) -> Iterator[str]:
+    offset = 0
+    while letters := inspection.dead_letters(broker, 200, offset):
+        yield from (letter.id for letter in letters)
+        offset += 200
+
+
+def _remove(broker: Broker, ids: list[str], replay: bool, as_json: bool) -> None:
+    """One that cannot be found does not hold up the others."""
+    verb, done = "replayed" if replay else "dropped", []
+    for letter_id in ids:
+        try:
+            inspection.remove_dead_letter(broker, letter_id, replay=replay)
+        except JobNotFound as error:
+            say(f"Error: {letter_id} was not {verb}: {error}")
+        else:
+            done.append(letter_id)
+            if not as_json:
+                show(f"{letter_id} is {verb}")
+    if as_json:
+        show_json({verb: done})
+    if not ids:
+        say("No dead letters.")
+    if done != ids:
+        leave(Exit.NOT_FOUND)

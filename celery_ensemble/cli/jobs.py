@@ -1,0 +1,192 @@
+"""Commands about jobs and their reviews."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from textwrap import indent
+
+import click
+
+from .. import inspection
+from ..link import JobRecord
+from ..orchestration.reviews import Decision
+from ..queues.errors import RequestConflict
+from ..queues.records import FINISHED, JobState
+from .display import ago, fields_of, one_line, say, show, show_json, show_table, span
+from .options import broker_option, job_argument, json_option, open_link, open_redis, paged, text, timeout_option
+from .waiting import in_words, outcome, show_outcome
+
+ensemble_option = click.option("--ensemble", type=text, metavar="NAME", help="Only this ensemble's.")
+
+
+@click.command()
+@job_argument
+@click.option("--wait", is_flag=True, help="Wait, and print the result, as submit --wait does.")
+@timeout_option
+@json_option
+@broker_option
+def status(job_id: str, wait: bool, timeout: float | None, as_json: bool) -> None:
+    """Say why a job waits, or how it ended."""
+    link = open_link()
+    if wait or timeout is not None:
+        return show_outcome(link, job_id, timeout, as_json)
+    found = link.status(job_id)
+    response = link.response(job_id, 0) if found.state in FINISHED else None
+    if as_json:
+        return show_json({"id": job_id, **fields_of(found), **(outcome(response) if response else {})})
+    show(in_words(found))
+    if response and (told := response.error or response.result):
+        show(told)
+
+
+@click.command()
+@job_argument
+@click.option("--tracebacks", is_flag=True, help="Print the traceback of each failure too.")
+@json_option
+@broker_option
+def record(job_id: str, tracebacks: bool, as_json: bool) -> None:
+    """Show a job and all beneath it."""
+    top = open_link().record(job_id)
+    if as_json:
+        return show_json(top)
+    tree = list(_walk(top))
+    show_table(
+        ["Name", "Kind", "State", "Step", "Attempts", "Took", "Tokens", "Cost", "Note"],
+        (_record_row(job, depth, top) for job, depth in tree),
+    )
+    if tracebacks:
+        # A failure passes up the tree, and the deepest job is where it began.
+        for traceback, name in {job.error.traceback: job.name for job, _ in tree if job.error}.items():
+            if traceback:
+                show(f"\n{name}:\n{traceback.rstrip()}")
+
+
+def _walk(job: JobRecord, depth: int = 0) -> Iterator[tuple[JobRecord, int]]:
+    yield job, depth
+    for child in job.children:
+        yield from _walk(child, depth + 1)
+
+
+def _record_row(job: JobRecord, depth: int, top: JobRecord) -> list[object]:
+    name = job.name if job.ensemble in (top.ensemble, job.name) else f"{job.ensemble}.{job.name}"
+    took = (job.finished_at - job.started_at).total_seconds() if job.finished_at and job.started_at else None
+    note = str(job.error or "")
+    if job.decision:
+        note = job.decision.action + f" by {job.decided_by}" * bool(job.decided_by)
+        note += f": {job.decision.text}" * bool(job.decision.text)
+    cost = f"{job.usage.cost:.4f}" if job.usage.cost else None
+    usage = [job.usage.total_tokens or None, cost]
+    return [
+        "  " * depth + name,
+        job.kind,
+        job.state,
+        job.step or None,
+        job.attempts,
+        span(took),
+        *usage,
+        one_line(note),
+    ]
+
+
+@click.command()
+@job_argument
+@json_option
+@broker_option
+def cancel(job_id: str, as_json: bool) -> None:
+    """Cancel a job and all beneath it."""
+    link = open_link()
+    cancelled, state = link.cancel(job_id), link.status(job_id).state
+    if not cancelled and state is not JobState.CANCELLED:
+        raise RequestConflict(f"job {job_id!r} has already finished: it is {state}.")
+    _show_state(job_id, state, as_json)
+
+
+@click.command()
+@job_argument
+@json_option
+@broker_option
+def retry(job_id: str, as_json: bool) -> None:
+    """Run again what a job did not complete."""
+    link = open_link()
+    reopened, state = link.retry(job_id), link.status(job_id).state
+    if not reopened:
+        raise RequestConflict(f"job {job_id!r} is {state}. Retry one that is FAILED, REJECTED or CANCELLED.")
+    _show_state(job_id, state, as_json)
+
+
+def _show_state(job_id: str, state: JobState, as_json: bool) -> None:
+    if as_json:
+        show_json({"id": job_id, "state": state})
+    else:
+        show(f"{job_id} is {state}")
+
+
+@click.command()
+@ensemble_option
+@click.option("--state", type=click.Choice(JobState, case_sensitive=False))
+@paged
+@json_option
+@broker_option
+def jobs(ensemble: str | None, state: JobState | None, limit: int, offset: int, as_json: bool) -> None:
+    """List requests, the last to change first."""
+    found = inspection.jobs(open_redis().broker, ensemble, state, limit, offset)
+    if as_json:
+        return show_json(found)
+    show_table(
+        ["Job", "For", "State", "Priority", "Submitted", "Error"],
+        (
+            [
+                job.id,
+                f"{job.ensemble}.{job.task}" if job.task else job.ensemble,
+                job.state,
+                job.priority,
+                ago(job.created_at),
+                one_line(job.error or "", 100),
+            ]
+            for job in found
+        ),
+        "No jobs.",
+    )
+    if len(found) == limit:
+        say(f"There may be more: add --offset {offset + limit}.")
+
+
+@click.command()
+@ensemble_option
+@click.option("--job", "job_id", type=text, metavar="JOB", help="Only this job's.")
+@json_option
+@broker_option
+def reviews(ensemble: str | None, job_id: str | None, as_json: bool) -> None:
+    """List the reviews that wait for a decision, oldest first."""
+    found = open_link().reviews(ensemble, job_id)
+    if as_json:
+        return show_json(found)
+    if not found:
+        say("No reviews are pending.")
+    # Nothing is cut short, since what is approved must have been seen. The margin shows where the text ends.
+    for review in found:
+        left = review.expires_at and span((review.expires_at - datetime.now(UTC)).total_seconds())
+        show(f"{review.id}  {review.ensemble}" + f"  times out in {left}" * bool(left))
+        show(indent(review.prompt, "  "))
+        show("".join(f"  | {line}\n" for line in review.text.split("\n")))
+
+
+@click.command()
+@click.argument("review_id", metavar="REVIEW", type=text)
+@click.option("--approve", is_flag=True, help="Let it go on as it is.")
+@click.option("--edit", type=text, metavar="TEXT", help="Let it go on with this text instead.")
+@click.option("--reject", type=text, metavar="REASON", help="Refuse it.")
+@click.option("--by", type=text, metavar="NAME", help="Who decided, for the record.")
+@json_option
+@broker_option
+def decide(review_id: str, approve: bool, edit: str | None, reject: str | None, by: str | None, as_json: bool) -> None:
+    """Approve, edit or reject a review."""
+    decisions = [Decision.approve()] * approve
+    decisions += [Decision.edit(edit)] if edit is not None else []
+    decisions += [Decision.reject(reject)] if reject is not None else []
+    if len(decisions) != 1:
+        raise click.UsageError("Give exactly one of --approve, --edit TEXT and --reject REASON.")
+    open_link().decide(review_id, decisions[0], by)
+    if as_json:
+        show_json({"id": review_id, **fields_of(decisions[0]), "by": by})
+    else:
+        show(f"{review_id} is decided: {decisions[0].action}")

@@ -1,0 +1,101 @@
+"""Options that several commands share, and the broker that they name."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import click
+
+from ..broker_link import BrokerLink
+from ..client import connect
+from ..link import Link
+from ..queues.broker import Broker
+from ..queues.durations import LONGEST
+from ..queues.errors import BrokerUnavailable, DefinitionError, EnsembleError
+from ..queues.redis_store import RedisStore, address, default_url
+
+F = TypeVar("F", bound=Callable[..., Any])
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", text.strip())
+    if not found or (value := float(found[1]) * _UNITS[found[2]]) > LONGEST:
+        raise ValueError(f"{text!r} is not a duration. Give seconds, or a number and a unit: 90, 15m, 2h, 1d.")
+    return value
+
+
+def text(given: str) -> str:
+    """Bytes that are not text come as surrogates, which Redis's JSON refuses."""
+    if re.search("[\ud800-\udfff]", given):
+        raise ValueError(f"{given!a} is not UTF-8. Check the terminal's encoding.")
+    return given
+
+
+def _keep_url(ctx: click.Context, _: click.Parameter, url: str | None) -> None:
+    if url == "":
+        # An unset shell variable must not aim a command at the local Redis.
+        raise click.BadParameter("it is empty. Give a URL.")
+    if url:
+        ctx.meta["ensemble.broker"] = url
+
+
+broker_option = click.option(
+    "--broker",
+    metavar="URL",
+    expose_value=False,
+    callback=_keep_url,
+    help="By default CELERY_BROKER_URL, then the local Redis.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+job_argument = click.argument("job_id", metavar="JOB", type=text)
+timeout_option = click.option(
+    "--timeout", type=duration, metavar="DURATION", help="Wait at most this long: 90, 15m, 2h. The work goes on."
+)
+
+
+def paged(command: F) -> F:
+    limit = click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True, metavar="N")
+    offset = click.option("--offset", type=click.IntRange(0, 10**7), default=0, metavar="N", help="Skip so many.")
+    return limit(offset(command))
+
+
+def broker_url() -> str:
+    return click.get_current_context().meta.get("ensemble.broker") or default_url()
+
+
+def open_link(*, may_be_down: bool = False) -> Link:
+    """To Redis or to a gateway, for as long as the command runs."""
+    url = broker_url()
+    try:
+        link = connect(url)
+        click.get_current_context().call_on_close(link.close)
+        if isinstance(link, BrokerLink):
+            with suppress(*[BrokerUnavailable] * may_be_down):
+                store_of(link.broker).command("PING")
+    except EnsembleError:
+        raise
+    except (ValueError, TypeError):
+        # The cause may quote a part of the password.
+        raise DefinitionError(
+            f"the broker URL {address(url)!r} cannot be read. Give redis://[:PASSWORD@]HOST[:PORT][/DB], "
+            "with the password percent-encoded, and check any options after the ?."
+        ) from None
+    return link
+
+
+def open_redis(*, may_be_down: bool = False) -> BrokerLink:
+    if broker_url().startswith(("http", "ws")):
+        name = click.get_current_context().info_name
+        raise DefinitionError(
+            f"`{name}` needs Redis itself, and {address(broker_url())} is a gateway. Give Redis's URL."
+        )
+    link = open_link(may_be_down=may_be_down)
+    assert isinstance(link, BrokerLink)
+    return link
+
+
+def store_of(broker: Broker) -> RedisStore:
+    assert isinstance(broker.store, RedisStore)
+    return broker.store

@@ -1,0 +1,55 @@
+"""Commands that serve until they are stopped. What they need is slow to import, or an extra."""
+
+import os
+from importlib import import_module
+
+import click
+
+from ..queues.errors import DefinitionError
+from .options import broker_option, broker_url, open_redis
+
+PORT = click.IntRange(0, 65535)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--port", type=PORT, metavar="PORT", help="By default 5555.")
+@click.argument("options", metavar="[FLOWER_OPTIONS]...", nargs=-1, type=click.UNPROCESSED)
+@broker_option
+def flower(port: int | None, options: tuple[str, ...]) -> None:
+    """Serve Flower, with an Ensembles tab.
+
+    Flower's own options and FLOWER_* variables apply, such as --address=HOST and FLOWER_BASIC_AUTH.
+    """
+    open_redis(may_be_down=True)
+    ours = [] if port is None else [f"--port={port}"]
+    import_module("..flower_tab", __package__).main(broker_url(), [*ours, *options])
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, ENSEMBLE_TOKEN must be set.")
+@click.option("--port", type=PORT, metavar="PORT", default=7329, show_default=True)
+@click.option(
+    "--webhook-host",
+    "webhook_hosts",
+    metavar="HOST",
+    multiple=True,
+    help="A host that webhooks may go to; repeat it for more. They are signed with ENSEMBLE_WEBHOOK_SECRET.",
+)
+@click.option("--max-body", type=click.IntRange(1), metavar="BYTES", help="The largest request that it takes.")
+@broker_option
+def gateway(host: str, port: int, webhook_hosts: tuple[str, ...], max_body: int | None) -> None:
+    """Serve HTTP and WebSocket, for services in any language."""
+    try:
+        serve = import_module("..gateway", __package__).serve
+    except ModuleNotFoundError as error:
+        raise DefinitionError(f"the gateway needs {error.name}. Run: pip install 'celery-ensemble[gateway]'") from None
+    # Secrets have no options, since every user of a host can read its command lines.
+    serve(
+        open_redis(may_be_down=True),
+        host,
+        port,
+        token=os.environ.get("ENSEMBLE_TOKEN") or None,
+        webhook_hosts=webhook_hosts,
+        webhook_secret=os.environ.get("ENSEMBLE_WEBHOOK_SECRET") or None,
+        **({} if max_body is None else {"max_body": max_body}),
+    )

@@ -1,0 +1,65 @@
+"""Waiting for a job, and saying why it takes long."""
+
+import time
+
+from ..link import JobStatus, Link
+from ..queues.records import JobState
+from ..queues.requests import WorkResponse
+from .display import say, show, show_json, span
+from .exits import Exit, leave
+
+QUIET_SECONDS = 2.0
+
+
+def in_words(status: JobStatus) -> str:
+    words = f"{status.state}, waiting for {status.waiting_for}" if status.waiting_for else str(status.state)
+    # With no worker, an estimate would be a promise that nothing keeps.
+    if status.estimated_completion and "no worker" not in words:
+        return f"{words}; done in about {span(status.estimated_completion.total_seconds())}"
+    return words
+
+
+class Wait:
+    """One `--timeout`, for all that a command waits for."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._said: str | None = None
+
+    @property
+    def left(self) -> float:
+        return max(self._end - time.monotonic(), 0)
+
+    def response(self, link: Link, job_id: str) -> WorkResponse | None:
+        while not (response := link.response(job_id, min(self.left, QUIET_SECONDS))) and self.left:
+            reason = link.status(job_id).waiting_for
+            # A position changes all the time, and once is enough to hear of it.
+            if reason and (kind := reason.partition(", at position")[0]) != self._said:
+                self._said = kind
+                say(f"Waiting for {reason}")
+        return response
+
+
+def show_outcome(link: Link, job_id: str, timeout: float | None, as_json: bool) -> None:
+    response = Wait(timeout).response(link, job_id)
+    if response is None:
+        raise TimeoutError(f"job {job_id!r} is still {in_words(link.status(job_id))}. It goes on; wait again later.")
+    if as_json:
+        show_json(outcome(response))
+    elif response.status is JobState.COMPLETED:
+        show(response.result or "")
+    else:
+        say(f"{response.status}: {response.error}")
+    if response.status is not JobState.COMPLETED:
+        leave(Exit.FAILED)
+
+
+def outcome(response: WorkResponse) -> dict[str, object]:
+    return {
+        "id": response.request_id,
+        "state": response.status,
+        "result": response.result,
+        "parsed": response.parsed,
+        "error": response.error,
+        "duration_ms": response.duration_ms,
+    }
