@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..queues.durations import millis, seconds
+from ..queues.errors import DefinitionError
 from ..queues.payloads import dump
 from .attempt import Abandoned, job_info, resolve
 from .errors import BudgetExceeded, ModelError, ModelRefusal, ReplyTruncated
@@ -17,6 +18,7 @@ from .prompts import ModelBusy, Prompt, Reply, RequestedCall
 from .provider import estimate_tokens
 
 SERVER_ERRORS, REFUSALS = 6, 30
+LONG_REPLY = 16_000  # tokens that a budget allows for, until it has seen some replies
 
 
 def backoff(failures: int, first: float, most: float) -> float:
@@ -65,28 +67,31 @@ class ModelCall:
         return dump({"text": reply.text, "calls": [asdict(call) for call in reply.calls]}, "the model's reply")
 
     def _need(self, prompt: Prompt) -> dict[str, Any]:
-        model, params = self.model, self.model.params or {}
-        sent = estimate_tokens(prompt)
-        most = params.get("max_completion_tokens") or params.get("max_tokens") or 0
-        # Even with no limit a call passes the model's gate, which a 429 closes for the whole fleet.
-        key = (model.rate_limit and model.rate_limit.key) or f"{model.server}/{model.name}"
-        limits = {key: model.rate_limit}
-        if self.limit:
-            limits[self.limit.key or f"{self.flow.ensemble.name}.{self.flow.job['name']}"] = self.limit
-        gates = []
-        for key, limit in limits.items():
-            if limit and limit.tokens and sent + most > limit.tokens:
-                raise ModelError(
-                    f"a call of about {sent + most:,} tokens can never fit the limit of {limit.tokens:,} on "
-                    f"{key!r}. Shorten the prompt, lower max_tokens or raise the limit."
-                )
-            gate = {**asdict(limit), "per": millis(seconds(limit.per, "per"))} if limit else {}
-            gates.append({name: value for name, value in {**gate, "key": key}.items() if value is not None})
-        return {
-            "limits": gates,
+        """What the call asks of its gates, as limits.lua describes it."""
+        sent, most = estimate_tokens(prompt), self.model._longest_reply
+        unknown = 0 if most else LONG_REPLY
+        need: dict[str, Any] = {
+            "limits": [_gate(key, limit, sent + most) for key, limit in self._limits().items()],
             "tokens": sent + most,
-            **({"cost": model.price.of(sent, most)} if model.price else {}),
+            "capped": bool(most),
+            "doubt": {"tokens": sent + unknown},
         }
+        if price := self.model.price:
+            need["cost"], need["doubt"]["cost"] = price.of(sent, most), price.of(sent, unknown)
+        return need
+
+    def _limits(self) -> dict[str, RateLimit | None]:
+        """Even with no limit a call passes its model's gate, which a 429 closes for the whole fleet."""
+        model, task = self.model, self.flow.job["name"]
+        key = (model.rate_limit and model.rate_limit.key) or f"{model.server}/{model.name}"
+        if not self.limit:
+            return {key: model.rate_limit}
+        if self.limit.key == key and self.limit != model.rate_limit:
+            raise DefinitionError(
+                f"task {task!r} and model {model.name!r} have different limits with the key {key!r}. "
+                "Give the task's its own key, or none."
+            )
+        return {self.limit.key or f"{self.flow.ensemble.name}.{task}": self.limit, key: model.rate_limit}
 
     def _refused(self, refusal: dict[str, Any], need: dict[str, Any]) -> Park:
         kind, _, key = refusal["gate"].partition(" ")
@@ -94,14 +99,16 @@ class ModelCall:
             raise Abandoned
         if "budget" not in refusal:
             return Park(f"the rate limit {key}" if kind == "limit" else "calls in flight under its budget", need=need)
-        budget, spent = refusal["budget"], refusal["spent"]
+        budget, spent, expected = refusal["budget"], refusal["spent"], refusal["expected"]
         if "cost" in budget and "cost" not in need:
             raise BudgetExceeded(
                 f"{refusal['name']!r} has a budget in money, but model {self.model.name!r} has no price. Give it one."
             )
-        used = " and ".join(f"{spent[each]:,.6g} of {budget[each]:,.6g} in {each}" for each in budget)
+        measure = max(budget, key=lambda each: (spent[each] + expected[each]) / budget[each])
+        used, allowed, more = (_amount(each[measure], measure) for each in (spent, budget, expected))
         raise BudgetExceeded(
-            f"{refusal['name']!r} has spent {used}, and another call would pass its budget. Raise it and retry."
+            f"{refusal['name']!r} has spent {used} of its budget of {allowed} in {measure}, and the next call "
+            f"may take {more}. Raise the budget, and retry the job."
         )
 
     def _later(self, busy: ModelBusy, need: dict[str, Any]) -> Park:
@@ -113,7 +120,7 @@ class ModelCall:
         delay = millis(backoff(counts[busy.limited], 0.5, 30) if busy.after is None else busy.after)
         if not busy.limited:
             return Park(f"a retry, after: {busy}", delay=delay)
-        key = need["limits"][0]["key"]
+        key = need["limits"][-1]["key"]
         return Park(f"the rate limit {key}", need=need, pause={"key": key, "delay": delay})
 
     def _complete(self, prompt: Prompt, again: bool) -> Reply:
@@ -131,12 +138,30 @@ class ModelCall:
             if text := "".join(pieces.popleft() for _ in range(len(pieces))):
                 tell("token", text=text.encode(errors="replace").decode())
 
-        retried = flow.job.get("began", False) and job_info().attempt > 1
-        tell("stream_started", restarted=again or retried or "busy" in flow.memo)
+        # An attempt's first stream replaces whatever the attempt before it had begun.
+        attempt = job_info().attempt
+        tell("stream_started", restarted=again or "busy" in flow.memo or attempt > flow.memo.get("streamed", 1))
+        flow.memo["streamed"] = attempt
         try:
             return resolve(self.model._complete(prompt, pieces.append), "models", pass_on)
         finally:
             pass_on()
+
+
+def _gate(key: str, limit: RateLimit | None, tokens: int) -> dict[str, Any]:
+    if limit is None:
+        return {"key": key}
+    if limit.tokens and tokens > limit.tokens:
+        raise ModelError(
+            f"a call of about {tokens:,} tokens can never fit the limit of {limit.tokens:,} on {key!r}. "
+            "Shorten the prompt, lower max_tokens or raise the limit."
+        )
+    gate = {**vars(limit), "key": key, "per": max(1, millis(seconds(limit.per, "per")))}
+    return {name: value for name, value in gate.items() if value is not None}
+
+
+def _amount(value: float, measure: str) -> str:
+    return f"{value:,.0f}" if measure == "tokens" else f"{value:,.6g}"
 
 
 def journalled(text: str) -> Reply:

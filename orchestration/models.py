@@ -47,6 +47,8 @@ class RateLimit:
         for name in ("requests", "tokens", "concurrent"):
             _check_amount(f"RateLimit's {name}", getattr(self, name))
         seconds(self.per, "RateLimit's per")
+        if self.key is not None and not (isinstance(self.key, str) and self.key.strip()):
+            raise DefinitionError(f"RateLimit's key is {self.key!r}. Give a name for the allowance, or none.")
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,11 @@ class Model:
         if not isinstance(self.name, str) or not self.name.strip():
             raise DefinitionError(f"a model's name is {self.name!r}. Give the name that its server knows.")
         seconds(self.timeout, f"the timeout of model {self.name!r}")
+        for name, kind in (("rate_limit", RateLimit), ("price", Price), ("params", Mapping)):
+            if (given := getattr(self, name)) is not None and not isinstance(given, kind):
+                raise DefinitionError(
+                    f"the {name} of model {self.name!r} is of type {type(given).__name__}. Give a {kind.__name__}."
+                )
         if taken := [key for key in _OURS if key in (self.params or {})]:
             raise DefinitionError(f"model {self.name!r} has {taken[0]!r} in params. The task sets it: remove it.")
         register("model", self.name, self.server, self)
@@ -117,6 +124,13 @@ class Model:
         """The server's address, without any credentials."""
         url = urlsplit(self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1")
         return url.netloc.rpartition("@")[2] + url.path.rstrip("/")
+
+    @property
+    def _longest_reply(self) -> int:
+        """In tokens, or 0 if `params` set no bound."""
+        params = {**(self.params or {}), **(self.params or {}).get("extra_body", {})}
+        most = params.get("max_completion_tokens") or params.get("max_tokens")
+        return max(most, 0) if isinstance(most, int) else 0
 
     async def _complete(self, prompt: Prompt, on_text: Callable[[str], None] | None) -> Reply:
         """Make one call, with no retries. Raises ModelBusy or ModelError."""

@@ -4,9 +4,10 @@ import asyncio
 import ctypes
 import json
 import os
+import sys
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -205,6 +206,7 @@ def _connect(access: _Access) -> "AsyncOpenAI":
     import httpx2
     import openai
 
+    _allow_open_files()
     limits = httpx2.Limits(max_connections=_MOST_CONNECTIONS)
     try:
         return openai.AsyncOpenAI(
@@ -220,3 +222,15 @@ def _connect(access: _Access) -> "AsyncOpenAI":
         )
     except httpx2.InvalidURL as error:
         raise ModelError(f"base_url is not a valid address. Correct it. {error}") from None
+
+
+def _allow_open_files() -> None:
+    """Each call in flight holds a socket, and the usual soft limit is 1,024 files, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _MOST_CONNECTIONS if hard == resource.RLIM_INFINITY else min(hard, _MOST_CONNECTIONS)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

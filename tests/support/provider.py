@@ -28,6 +28,7 @@ class Answer:
     usage: tuple[int, int] | bool = True
     delay: float = 0
     hold: Callable[[], bool] | None = None  # The answer waits while this is true.
+    hold_after: int | None = None  # A stream sends so many chunks before it is held.
     cut_after: int | None = None  # A stream's connection drops after so many chunks.
 
 
@@ -142,8 +143,8 @@ class FakeProvider:
         self.peak = max(self.peak, self.in_flight)
         try:
             await asyncio.sleep(step.delay)
-            while step.hold and step.hold():
-                await asyncio.sleep(0.02)
+            if step.hold_after is None:
+                await _held(step)
             return await _answer(step, request.body, http, len(self.requests))
         finally:
             self.in_flight -= 1
@@ -167,6 +168,11 @@ class FakeProvider:
         self.tokens += tokens
         self.accepted += 1
         return 0
+
+
+async def _held(answer: Answer) -> None:
+    while answer.hold and answer.hold():
+        await asyncio.sleep(0.02)
 
 
 def _usage(answer: Answer, body: Body) -> tuple[int, int]:
@@ -200,7 +206,9 @@ async def _answer(answer: Answer, body: Body, http: web.Request, number: int) ->
         chunks.append({"choices": [], **usage})
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(http)
-    for chunk in chunks[: answer.cut_after]:
+    for place, chunk in enumerate(chunks[: answer.cut_after]):
+        if place == answer.hold_after:
+            await _held(answer)
         data = json.dumps({**head, "object": "chat.completion.chunk", **chunk})
         await response.write(f"data: {data}\n\n".encode())
     if answer.cut_after is None:

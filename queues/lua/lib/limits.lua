@@ -1,66 +1,11 @@
--- Keys: limits, permits, line:<gate>:<lane>.
--- A model call passes gates: rate limits, named by their keys, and the budgets of the jobs above it.
--- A need is {limits = {{key, requests, tokens, concurrent, per}}, tokens, cost}. Amounts are estimates.
+-- Keys: permits, scouts, line:<gate>:<lane>.
+-- A model call needs a permit from all its gates at once: the budgets of the jobs above it (budgets.lua),
+-- then its rate limits (rates.lua), the model's own last. Until then it stands in the line of one of them.
+-- A need is {limits = {{key, requests, tokens, concurrent, per}}, tokens, cost, capped, doubt = {tokens, cost}}:
+-- the call's estimates, whether they cover its reply, and by how much they might fall short.
 do
-  -- Calls are paced, not let through in bursts. Then no window of a provider's holds too many,
-  -- and the next permit, which urgent work gets, is never far off.
-  local PACE, BURST = 0.95, 0.04
-  local UNCLAIMED_FOR, USUAL_REPLY = 10000, 256
-  local NEVER, UNTIL_FREED = -1, math.huge
-  local RATES, MEASURES, LEVELS = {'requests', 'tokens'}, {'tokens', 'cost'}, {steps = {0, 3, 6, 9}}
-  local states = {}
-
-  local function state(key)
-    if not states[key] then
-      local text = call('HGET', NS .. 'limits', key)
-      local found = text and decode(text) or {debt = {}, unclaimed = {0, 0, 0, 0}, busy = 0, at = now}
-      for _, rate in ipairs(RATES) do
-        local allowed = (found.limit or NONE)[rate]
-        local paid = allowed and max(0, now - found.at) * PACE * allowed / found.limit.per or math.huge
-        found.debt[rate] = max(0, (found.debt[rate] or 0) - paid)
-      end
-      found.at, states[key] = now, found
-    end
-    return states[key]
-  end
-
-  local function limit_wait(limit, lane)
-    local found = state(limit.key)
-    if limit.per then found.limit = limit end
-    local wait = (found.paused or now) - now
-    for _, rate in ipairs(RATES) do
-      if limit[rate] then
-        wait = max(wait, (found.debt[rate] - BURST * limit[rate]) * limit.per / (PACE * limit[rate]))
-      end
-    end
-    if wait > 0 then return math.ceil(wait) end
-    if limit.concurrent and found.busy >= limit.concurrent then return UNTIL_FREED end
-    -- Permits that pile up before busy workers would all be used at once.
-    local paced = limit.requests or limit.tokens
-    if paced and found.unclaimed[lane] >= max(2, BURST * (limit.requests or 200)) then return UNTIL_FREED end
-  end
-
-  local function spent(job, measure)
-    local usage = job.usage or NONE
-    if measure == 'cost' then return usage.cost or 0 end
-    return (usage.input_tokens or 0) + (usage.output_tokens or 0)
-  end
-
-  -- How far calls exceed their estimates is learnt from the first, which therefore goes alone.
-  local function budget_wait(owner, need)
-    local held, wait = owner.held or NONE, nil
-    for _, measure in ipairs(MEASURES) do
-      if owner.budget[measure] then
-        if not need[measure] then return NEVER end
-        local total = spent(owner, measure) + need[measure] + ((owner.excess or NONE)[measure] or 0)
-        if total > owner.budget[measure] then return NEVER end
-        if (held.calls or 0) > 0 and (not owner.excess or total + held[measure] > owner.budget[measure]) then
-          wait = UNTIL_FREED
-        end
-      end
-    end
-    return wait
-  end
+  local PERMITS, SCOUTS = NS .. 'permits', NS .. 'scouts'
+  local UNCLAIMED_FOR, TURN, LEVELS = 10000, 30, {steps = {0, 3, 6, 9}}
 
   local function gates(job, need)
     local found = {}
@@ -76,9 +21,12 @@ do
 
   local function lane_of(job) return Lanes.of(LEVELS, job.priority) end
 
-  local function rank(job)
-    local queue = Lanes.queue(job.queue)
-    return Lanes.rank(queue, Lanes.of(queue, job.priority), job.created * 1000)
+  local function before(one, other)
+    local function rank(job)
+      local queue = Lanes.queue(job.queue)
+      return Lanes.rank(queue, Lanes.of(queue, job.priority), (job.since or job.created) * 1000)
+    end
+    return Lanes.before(rank(one), rank(other))
   end
 
   local function first(name)
@@ -90,127 +38,167 @@ do
         call('ZREM', line(name, lane), id)
         return first(name)
       end
-      if job and not (winner and Lanes.before(rank(winner), rank(job))) then winner = job end
+      if job and not (winner and before(winner, job)) then winner = job end
     end
     return winner
   end
 
-  -- Returns the first gate that does not let a job through, and for how long.
-  local function refusal(job, need)
-    local refused, delay
-    for _, gate in ipairs(gates(job, need)) do
-      local wait
-      if gate.owner then wait = budget_wait(gate.owner, need) else wait = limit_wait(gate.limit, lane_of(job)) end
-      if wait == NEVER then return gate, wait end
-      if not refused and not wait and gate.name ~= job.line then
-        local ahead = first(gate.name)
-        if ahead and (not job.line or Lanes.before(rank(ahead), rank(job))) then wait = UNTIL_FREED end
-      end
-      if wait and not refused then refused, delay = gate, wait end
+  local function exhausted(all, need)
+    for _, gate in ipairs(all) do
+      if gate.owner and Budgets.exhausted(gate.owner, need) then return gate end
     end
-    return refused, delay
   end
 
-  local function grant(job, need, holder)
-    local permit = {need = need, limits = {}, budgets = {}, lane = lane_of(job), unclaimed = holder == job.id}
-    for _, gate in ipairs(gates(job, need)) do
-      if gate.owner then
-        local owner, amounts = gate.owner, {id = gate.owner.id}
-        owner.held = owner.held or {calls = 0, tokens = 0, cost = 0}
-        owner.held.calls = owner.held.calls + 1
-        for _, measure in ipairs(MEASURES) do
-          amounts[measure] = (need[measure] or 0) + ((owner.excess or NONE)[measure] or 0)
-          owner.held[measure] = owner.held[measure] + amounts[measure]
-        end
-        permit.budgets[#permit.budgets + 1] = amounts
-        Records.save(owner)
-      else
-        local found = state(gate.limit.key)
-        local tokens = need.tokens + (found.excess or USUAL_REPLY)
-        found.busy, found.debt.requests = found.busy + 1, found.debt.requests + 1
-        found.debt.tokens = found.debt.tokens + tokens
-        if permit.unclaimed then found.unclaimed[permit.lane] = found.unclaimed[permit.lane] + 1 end
-        permit.limits[#permit.limits + 1] = {key = gate.limit.key, tokens = tokens}
+  local function closed_for(gate, job, need)
+    if gate.owner then return Budgets.wait(gate.owner, need) end
+    return Rates.wait(gate.limit, need, lane_of(job))
+  end
+
+  -- The first gate that is closed, or has others in its line who come first. All come before a newcomer.
+  local function obstacle(all, job, need)
+    for place, gate in ipairs(all) do
+      if gate.name ~= job.line then
+        if closed_for(gate, job, need) then return gate, place end
+        local ahead = first(gate.name)
+        if ahead and (not job.line or before(ahead, job)) then return gate, place end
       end
     end
-    call('HSET', NS .. 'permits', holder, encode(permit))
+  end
+
+  -- A permit is held under the job's id while it waits for a worker, and then under the lease's token.
+  local function grant(all, job, need, holder)
+    local permit = {need = {tokens = need.tokens, cost = need.cost}, limits = {}, budgets = {}}
+    for _, gate in ipairs(all) do
+      if gate.owner then
+        table.insert(permit.budgets, Budgets.take(gate.owner, need))
+      else
+        table.insert(permit.limits, Rates.take(gate.limit, need, holder == job.id and lane_of(job) or nil))
+      end
+    end
+    call('HSET', PERMITS, holder, encode(permit))
     job.permit = true
     Records.save(job)
   end
 
   local function leave(job)
     call('ZREM', line(job.line, lane_of(job)), job.id)
-    job.line = nil
+    if job.scouts then
+      if call('HGET', SCOUTS, job.scouts) == job.id then call('HDEL', SCOUTS, job.scouts) end
+      Chores.serve(job.scouts)
+    end
+    job.line, job.scouts = nil, nil
   end
 
+  -- Calls of one millisecond keep the order in which they came.
   local function stand(job, name)
     if job.line then leave(job) end
+    local key, from = line(name, lane_of(job)), (job.since or job.created) * 1000
+    local last = call('ZREVRANGEBYSCORE', key, digits(from + 999), digits(from), 'WITHSCORES', 'LIMIT', 0, 1)[2]
+    call('ZADD', key, digits(last and min(last + 1, from + 999) or from), job.id)
     job.line = name
-    call('ZADD', line(name, lane_of(job)), job.created, job.id)
     Records.save(job)
     Chores.serve(name)
   end
 
-  -- For a running job. Returns nothing when it may call, and otherwise the gate in its way.
-  function Limits.acquire(job, need)
-    if job.permit then return nil end
-    local gate, wait = refusal(job, need)
-    if not gate then return grant(job, need, job.token) end
-    if wait ~= NEVER then return {gate = gate.name} end
-    local owner = gate.owner
-    return {gate = gate.name, name = owner.name, budget = owner.budget,
-      spent = {tokens = spent(owner, 'tokens'), cost = spent(owner, 'cost')}}
+  -- Two gates that open in turn would pass a whole line to and fro for each permit. So calls that have been
+  -- sent back once go on to a later gate one at a time: the others wait here until that scout has left it.
+  local function move(job, gate, onward)
+    local from = job.line
+    local scout = onward and job.sent_back and Records.get(call('HGET', SCOUTS, from) or '')
+    if scout and scout.line == gate.name and not before(job, scout) then return false end
+    stand(job, gate.name)
+    if not onward then
+      job.sent_back = true
+    elseif job.sent_back then
+      job.scouts = from
+      call('HSET', SCOUTS, from, job.id)
+    end
+    return true
   end
 
-  function Limits.join(job, need)
-    local all = gates(job, need)
-    job.need = need
-    stand(job, (refusal(job, need) or all[#all]).name)
+  local function wake(job)
+    leave(job)
+    job.need, job.sent_back = nil, nil
+    Jobs.enqueue(job, true)
   end
 
   -- Wakes as many as the gate admits, each with its permit. Returns false if this script ran out of time.
   function Limits.serve(name)
-    while Chores.spend(3) do
+    while Chores.spend(0) do
       local job = first(name)
       if not job then return true end
-      local need = job.need
-      local gate, wait = refusal(job, need)
-      if not gate or wait == NEVER then
-        leave(job)
-        job.need = nil
-        if not gate then
-          grant(job, need, job.id)
-          Timers.set('permit ' .. job.id, UNCLAIMED_FOR)
-        end
-        Jobs.enqueue(job, true)
-      elseif gate.name ~= name then
-        stand(job, gate.name)
+      Chores.spend(3)
+      local all, here, wait = gates(job, job.need), 0, nil
+      if exhausted(all, job.need) then
+        wake(job) -- to be told so
       else
-        if wait ~= UNTIL_FREED then Timers.set('limit ' .. name, wait) end
-        return true
+        for place, gate in ipairs(all) do
+          if gate.name == name then here, wait = place, closed_for(gate, job, job.need) end
+        end
+        if wait and wait < math.huge then Timers.set('limit ' .. name, wait) end
+        if wait then return true end
+        local gate, place = obstacle(all, job, job.need)
+        if not gate then
+          grant(all, job, job.need, job.id)
+          Timers.set('permit ' .. job.id, UNCLAIMED_FOR)
+          wake(job)
+        elseif not move(job, gate, place > here) then
+          return true
+        end
       end
     end
     return false
   end
 
+  -- For a running job. Returns nothing when it may call, and otherwise the gate in its way.
+  function Limits.acquire(job, need)
+    if job.permit then
+      -- A 429 may have come since the permit was given. The commit that parks the job gives it back.
+      local key = need.limits[#need.limits].key
+      return Rates.paused(key) and {gate = 'limit ' .. key} or nil
+    end
+    local all = gates(job, need)
+    local gate = exhausted(all, need)
+    if gate then
+      local owner = gate.owner
+      return {gate = gate.name, name = owner.name, budget = owner.budget, spent = Budgets.spent(owner),
+        expected = {tokens = Budgets.expected(owner, need, 'tokens'), cost = Budgets.expected(owner, need, 'cost')}}
+    end
+    gate = obstacle(all, job, need)
+    if gate then return {gate = gate.name} end
+    grant(all, job, need, job.token)
+  end
+
+  -- A request's first calls are as old as the request, so that it does not wait out its promotion at each,
+  -- and runs finish one after another. Only so many are, or an endless doer would starve the rest.
+  function Limits.join(job, need)
+    if not job.since then
+      local request = Records.request(job)
+      request.lined = (request.lined or 0) + 1
+      job.since = request.lined <= TURN and request.created or job.created
+      Records.save(request)
+    end
+    local all = gates(job, need)
+    job.need = need
+    stand(job, (obstacle(all, job, need) or all[#all]).name)
+  end
+
   local function remove_permit(holder)
-    local text = call('HGET', NS .. 'permits', holder)
+    local text = call('HGET', PERMITS, holder)
     if not text then return nil end
-    call('HDEL', NS .. 'permits', holder)
+    call('HDEL', PERMITS, holder)
     local permit = decode(text)
+    if permit.limits[1].lane then Timers.clear('permit ' .. holder) end
     for _, share in ipairs(permit.limits) do
-      local unclaimed = state(share.key).unclaimed
-      if permit.unclaimed then unclaimed[permit.lane] = max(0, unclaimed[permit.lane] - 1) end
+      Rates.claim(share)
       Chores.serve('limit ' .. share.key)
     end
-    if permit.unclaimed then Timers.clear('permit ' .. holder) end
-    permit.unclaimed = nil
     return permit
   end
 
   function Limits.take_up(job, token)
     local permit = remove_permit(job.id)
-    if permit then call('HSET', NS .. 'permits', token, encode(permit)) else job.permit = nil end
+    if permit then call('HSET', PERMITS, token, encode(permit)) else job.permit = nil end
   end
 
   -- Ends a permit: what was reserved gives way to what was used.
@@ -218,29 +206,10 @@ do
     local permit = remove_permit(holder)
     if not permit then return end
     local used = usage and {tokens = usage.input_tokens + usage.output_tokens, cost = usage.cost}
-    for _, share in ipairs(permit.limits) do
-      local found = state(share.key)
-      found.busy = max(0, found.busy - 1)
-      found.debt.tokens = max(0, found.debt.tokens - share.tokens + (used and used.tokens or 0))
-      if used then
-        local excess = max(0, used.tokens - permit.need.tokens)
-        found.excess = 0.8 * (found.excess or excess) + 0.2 * excess
-      end
-    end
+    for _, share in ipairs(permit.limits) do Rates.settle(share, permit.need, used) end
     for _, share in ipairs(permit.budgets) do
-      local owner = Records.get(share.id)
-      if owner and owner.held then
-        owner.held.calls = owner.held.calls - 1
-        if used then owner.excess = owner.excess or {tokens = 0, cost = 0} end
-        for _, measure in ipairs(MEASURES) do
-          owner.held[measure] = owner.held[measure] - share[measure]
-          if used then
-            owner.excess[measure] = max(owner.excess[measure], used[measure] - (permit.need[measure] or 0))
-          end
-        end
-        Records.save(owner)
-        Chores.serve('budget ' .. owner.id)
-      end
+      Budgets.settle(share, permit.need, used)
+      Chores.serve('budget ' .. share.id)
     end
   end
 
@@ -250,12 +219,7 @@ do
       leave(job)
     end
     if job.permit then Limits.settle(job.id) end
-    job.need, job.permit = nil, nil
-  end
-
-  function Limits.pause(key, delay)
-    local found = state(key)
-    found.paused = max(found.paused or 0, now + delay)
+    job.need, job.permit, job.sent_back = nil, nil, nil
   end
 
   function Limits.waiting(key)
@@ -264,7 +228,5 @@ do
     return count
   end
 
-  function Limits.flush()
-    for key, found in pairs(states) do call('HSET', NS .. 'limits', key, encode(found)) end
-  end
+  Limits.pause, Limits.flush = Rates.pause, Rates.flush
 end
