@@ -10,9 +10,10 @@ from copy import copy
 from itertools import islice
 from typing import Any, TypeVar
 
+from pydantic_core import from_json, to_json
+
 from .durations import millis
 from .errors import BrokerUnavailable, JobNotFound, QueueFull, RequestConflict
-from .payloads import compact
 from .records import Claim, Commit, Entry, StoredJob
 from .store import Callback, Store, log
 
@@ -57,13 +58,16 @@ class Broker:
         return twin
 
     def call(self, script: str, *blobs: str, **args: Any) -> Reply:
-        text = compact({name: value for name, value in args.items() if value is not None})
+        text = to_json({name: value for name, value in args.items() if value is not None})
 
         def run() -> Any:
             return self.store.run(script, self.store.prefix, text, *blobs, even_if_full=self._patient)
 
         reply = through_outages(run) if self._patient else run()
-        found: Reply = json.loads(reply.decode(errors="replace") if isinstance(reply, bytes) else reply)
+        try:
+            found: Reply = from_json(reply)
+        except ValueError:  # A stock producer's message that is not UTF-8.
+            found = json.loads(reply.decode(errors="replace"))
         return found
 
     def submit(self, requests: Sequence[tuple[StoredJob, str]]) -> None:
@@ -78,15 +82,19 @@ class Broker:
                     f"request id {job['id']!r} is in use for another task or input. Give this request its own id."
                 )
 
-    def commit(self, commit: Commit, **also: Any) -> Reply:
-        """The reply's `committed` is false if the lease had lapsed or the job was cancelled."""
-        args = {name: getattr(commit, name) for name in Commit.__slots__}
-        jobs, joins = list(_batches(commit.jobs, _weight)), list(_batches(commit.joins, lambda join: 0))
-        args.update(jobs=jobs.pop() if jobs else None, joins=joins.pop() if joins else None)
-        for part in [{"jobs": batch} for batch in jobs] + [{"joins": batch} for batch in joins]:
-            if not self.call("stage", token=commit.token, scope=commit.scope, **part).get("held"):
-                break
-        return self.call("commit", **args, **also)
+    def commit(self, *commits: Commit, **also: Any) -> Reply:
+        """The reply's `committed` is false if the last one's lease had lapsed or its job was cancelled."""
+        return self.call("commit", commits=[self._stage(commit) for commit in commits], **also)
+
+    def _stage(self, commit: Commit) -> dict[str, Any]:
+        """Write all but the last batch of a wide launch ahead, and return what the commit itself carries."""
+        step = {name: value for name, value in vars(commit).items() if value is not None}
+        for field, weight in (("jobs", _weight), ("joins", len)):
+            if items := step.pop(field):
+                *ahead, step[field] = _batches(items, weight)
+                for batch in ahead:
+                    self.call("stage", token=commit.token, scope=commit.scope, **{field: batch})
+        return step
 
     def release(
         self,

@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from .broker import Broker, Reply
 from .durations import LONGEST, millis
@@ -17,10 +18,20 @@ from .payloads import compact
 from .records import Claim, Commit
 from .store import log
 
-PREFETCH_SECONDS, MOST_PREFETCHED = 0.02, 50
-STALE_AFTER = 0.1
+T = TypeVar("T")
+PREFETCH_SECONDS, MOST_PREFETCHED, MOST_COMMITS = 0.02, 30, 15
+STALE_AFTER = 0.05
 POLL = 0.5  # Stock producers wake nobody.
 SUSPECT = 2
+
+
+def _drained(items: deque[T]) -> list[T]:
+    """Empty a deque that other threads use too."""
+    taken = []
+    with suppress(IndexError):
+        while items:
+            taken.append(items.popleft())
+    return taken
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ class Feed:
         self.broker, self.patient = broker, broker.patient()
         self.name, self.queues, self.on_work, self.presence = name, queues, on_work, presence
         self.claiming = True
+        self.before_parking: Callable[[], None] = lambda: None
         self.now = 0  # Redis's time at the last claim
         self.held: dict[str, Claim] = {}
         self._id = secrets.token_hex(6)
@@ -62,6 +74,8 @@ class Feed:
         self._fetched = 0.0
         self._unwanted: list[Claim] = []
         self._returning = threading.Lock()
+        self._done: deque[Commit] = deque()
+        self._alert = False
         self._acks: deque[str] = deque()
         self._mean_seconds = 1.0
         self._due = float("inf")
@@ -84,7 +98,10 @@ class Feed:
         if len(self._ready) < free and self.claiming and self._one_claim.acquire(blocking=False):
             try:
                 with suppress(BrokerUnavailable):  # The waiter calls back when Redis is there again.
-                    self._claim(free - len(self._ready), lambda **args: self.broker.call("claim", **args))
+                    self._claim(
+                        free - len(self._ready),
+                        self._send_commits if self._done else partial(self.broker.call, "claim"),
+                    )
             finally:
                 self._one_claim.release()
         claims: list[Claim] = []
@@ -97,17 +114,36 @@ class Feed:
             self._hungry.clear()
         return claims
 
-    def commit(self, commit: Commit) -> bool:
-        """Commit a step and, in the same round trip, claim what its slot will do next."""
+    def commit(self, commit: Commit, may_wait: bool = False) -> bool:
+        """Commit a step and, in the same round trip, claim what its slot will do next.
+
+        While quick steps are prefetched, one that `may_wait` is sent with those that follow it. It keeps
+        its lease until then, so a crash in those few milliseconds repeats it like any unfinished step."""
+        if may_wait and self._ready and len(self._done) < MOST_COMMITS:
+            self._done.append(commit)
+            return True
         if self._ready or not self.claiming or not self._one_claim.acquire(blocking=False):
-            reply = self._heed(self.patient.commit(commit))
-        else:
-            try:
-                reply = self._claim(1, lambda **args: self.patient.commit(commit, **args))
-            finally:
-                self._one_claim.release()
-        self.held.pop(commit.token, None)
-        return bool(reply["committed"])
+            return bool(self._heed(self._send_commits(commit))["committed"])
+        try:
+            return bool(self._claim(1, partial(self._send_commits, commit))["committed"])
+        finally:
+            self._one_claim.release()
+
+    def _send_commits(self, *last: Commit, **also: Any) -> Reply:
+        commits = [*_drained(self._done), *last]
+        if any(commit.waiting for commit in commits):
+            self.before_parking()
+        try:
+            reply = self.patient.commit(*commits, **also)
+        finally:
+            for commit in commits:  # If Redis refused them, their leases must lapse.
+                self.held.pop(commit.token, None)
+        return reply
+
+    def forget(self, token: str) -> None:
+        """A step has ended its own lease, unless its commit is still to be sent."""
+        if token in self.held and all(commit.token != token for commit in tuple(self._done)):
+            self.held.pop(token, None)
 
     def _claim(self, free: int, send: Callable[..., Reply]) -> Reply:
         slots = self.presence.slots() if self.presence else 1
@@ -129,13 +165,12 @@ class Feed:
         for claim in reply["claims"]:
             self.held[claim["token"]] = claim
             self._ready.append(claim)
+        if len(reply["claims"]) > free and not self._alert:
+            self._nudged.set()
         return reply
 
     def _with_acks(self, send: Callable[..., Reply], **args: Any) -> Reply:
-        acks = []
-        with suppress(IndexError):
-            while self._acks:
-                acks.append(self._acks.popleft())
+        acks = _drained(self._acks)
         try:
             return self._heed(send(acks=acks or None, **args))
         except BaseException:
@@ -169,12 +204,8 @@ class Feed:
 
     def give_back(self, claims: Sequence[Claim] = ()) -> None:
         """Return some claims and all that were prefetched, in order: now, or once Redis is back."""
-        prefetched = []
-        with suppress(IndexError):
-            while self._ready:
-                prefetched.append(self._ready.pop())
         with self._returning:
-            self._unwanted += [*claims, *reversed(prefetched)]
+            self._unwanted += [*claims, *_drained(self._ready)]
             if self._unwanted:
                 with suppress(BrokerUnavailable):
                     self.broker.release(self._unwanted)
@@ -206,13 +237,17 @@ class Feed:
     def _keep(self) -> None:
         beat = time.monotonic() + self._interval
         while not self._closed:
-            check = STALE_AFTER if self._prefetch and self.held else self._interval
+            self._alert = bool(self._ready or self._done) or time.monotonic() - self._fetched < STALE_AFTER
+            check = STALE_AFTER / 2 if self._prefetch and self._alert else self._interval
             self._nudged.wait(min(min(beat, self._due) - time.monotonic(), check))
             self._nudged.clear()
             now = time.monotonic()
             try:
                 # Work that was thought quick is not: let other workers have what waits behind it.
-                if self._unwanted or (self._ready and now - self._fetched > STALE_AFTER):
+                stale = now - self._fetched > STALE_AFTER
+                if self._done and (stale or not self._ready):
+                    self._heed(self._send_commits())
+                if self._unwanted or (self._ready and stale):
                     self.give_back()
                 if now >= self._due:
                     self._due = float("inf")
@@ -244,6 +279,8 @@ class Feed:
         """Give back, in order, all that is still held. If Redis is away, the leases lapse instead."""
         self.claiming = False
         with suppress(BrokerUnavailable):
+            if self._done:
+                self.broker.commit(*_drained(self._done))
             if self.held:
                 self.broker.release(list(self.held.values()))
             self.held.clear()

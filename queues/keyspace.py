@@ -68,8 +68,8 @@ class Keyspace:
         if expiry:
             self.PEXPIRE(key, expiry[1])
 
-    def EXISTS(self, key: str) -> int:
-        return int(key in self.data)
+    def EXISTS(self, *keys: str) -> int:
+        return sum(key in self.data for key in keys)
 
     def DEL(self, *keys: str) -> int:
         for key in keys:

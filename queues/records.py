@@ -52,7 +52,8 @@ class StoredJob(TypedDict, total=False):
     input: str
     output: str
     needs: list[int]  # ranges of the siblings whose outputs it reads
-    joins: list[int]
+    joins: list[int]  # those whose header it is in
+    after: list[int]  # those whose body it is in
     blocks: int
     step: int
     state: str
@@ -105,7 +106,7 @@ class Join(TypedDict, total=False):
     lenient: bool  # the body runs even if a member failed
 
 
-@dataclass(slots=True)
+@dataclass
 class Commit:
     """The end of one step. With no `state` the job parks: until `launched` children are done, a
     `need` is met, or a `delay` has passed. With none of these it goes straight back to its queue."""

@@ -58,6 +58,7 @@ def _flatten(launch: Launch, parent: str) -> tuple[list[StoredJob], list[Join], 
             join["body"] = to_ranges(body)
             for member in body:
                 jobs[member]["blocks"] += 1
+                jobs[member].setdefault("after", []).append(number)
         if link.options["lenient"]:
             join["lenient"] = True
         joins.append(join)

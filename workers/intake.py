@@ -22,7 +22,7 @@ from ..orchestration.executor import timeout_of
 from ..orchestration.host import Unknown
 from ..queues.broker import later
 from ..queues.feed import Feed, Presence
-from ..queues.records import Claim, Commit
+from ..queues.records import Claim
 from ..queues.store import log
 from .attachment import attachment_of
 from .requests import Leased, LeasedMessage, leased
@@ -71,6 +71,7 @@ class Intake(bootsteps.StartStopStep):
                 presence,
                 True,
             )
+            feed.before_parking = self._flush_events
             feed.start()
             self.feed = feed
         self.feed.claiming = self._open = True
@@ -140,10 +141,10 @@ class Intake(bootsteps.StartStopStep):
             if time.monotonic() > end:
                 return self.poke()
 
-    def commit(self, commit: Commit) -> bool:
-        if commit.waiting and (events := self.consumer.event_dispatcher) and events.enabled:
-            events.flush()  # In Flower, a late "started" would overwrite "waiting".
-        return self.feed.commit(commit)
+    def _flush_events(self) -> None:
+        """In Flower, a late "started" would overwrite the "waiting" that a commit announces."""
+        if (events := self.consumer.event_dispatcher) and events.enabled:
+            events.flush()
 
     def _deliver(self, claim: Claim) -> None:
         try:

@@ -85,7 +85,7 @@ class Leased(Request):
         elif self.unrecorded:
             intake.feed.release([claim], died=True)
         else:
-            intake.feed.held.pop(claim["token"], None)  # Its commit ended the lease.
+            intake.feed.forget(claim["token"])
         intake.poke()
 
     def acknowledge(self) -> None:

@@ -51,7 +51,9 @@ class Step(_Durable):
             raise EnsembleError(f"{self.name} is sent by its ensemble. Send '<ensemble>.run', or use Client.submit.")
         attachment = attachment_of(self.app)
         intake = attachment.intake
-        outcome = take_step(attachment.host, claim, intake.commit if intake and intake.pid == os.getpid() else None)
+        outcome = take_step(
+            attachment.host, claim, intake.feed.commit if intake and intake.pid == os.getpid() else None
+        )
         if outcome is None or outcome.commit.state is None:
             # Ignore costs as much as four steps, for its traceback. It is raised only if someone could tell.
             if signals.task_success.receivers or signals.task_postrun.receivers:
@@ -122,7 +124,7 @@ def register(attachment: Attachment, ensembles: list[Ensemble]) -> None:
     add(Step, STEP)
     add(Gather, GATHER)
     for ensemble in ensembles:
-        add(Run, f"{ensemble.name}.run", ensemble=ensemble, queue=ensemble.name)
+        add(Run, f"{ensemble.name}.run", ensemble=ensemble)
         for name in {**ensemble._plan.by_name, **ensemble.shares}:
             add(Step, f"{ensemble.name}.{name}")
 

@@ -1,5 +1,5 @@
--- Ends one step of a job: stores what it made, sends what follows and drops its lease.
--- args: the fields of Commit, and ask (see claims.lua) to claim the next work in the same call.
+-- Ends steps: for each, stores what it made, sends what follows and drops its lease.
+-- args: commits (each with the fields of Commit); acks and ask (see claims.lua) to claim more in the same call.
 local function charge(job, usage)
   Stats.add(job.queue, 'input_tokens', usage.input_tokens)
   Stats.add(job.queue, 'output_tokens', usage.output_tokens)
@@ -11,64 +11,63 @@ local function charge(job, usage)
   end
 end
 
-local function park(job)
-  if args.rewind then
-    job.rewind, job.afresh = args.rewind, args.afresh
+local function park(job, step)
+  if step.rewind then
+    job.rewind, job.afresh = step.rewind, step.afresh
     Jobs.reopen(job)
     job.begins = true
   end
-  job.memo, job.wants, job.waiting, job.halts = args.memo, args.wants, args.waiting, args.halts
-  job.queue = args.queue or job.queue
+  job.memo, job.wants, job.waiting, job.halts = step.memo, step.wants, step.waiting, step.halts
+  job.queue = step.queue or job.queue
   Records.move(job, 'WAITING')
-  if args.waiting then
-    Records.tell(job, args.rewind and 'retrying' or 'waiting', {reason = args.waiting})
-    Messages.announce(job, 'retried', {exception = 'Waiting for ' .. args.waiting})
+  if step.waiting then
+    Records.tell(job, step.rewind and 'retrying' or 'waiting', {reason = step.waiting})
+    Messages.announce(job, 'retried', {exception = 'Waiting for ' .. step.waiting})
   end
   local parent = Records.parent(job)
   if parent and parent.halts and parent.failed then
     Jobs.cancel(job, 'another task failed', 'Skipped')
-  elseif args.launched then
-    job.open, job.failed = args.launched[1], nil
-    Chores.add('release', job, args.launched)
-  elseif args.need then
-    Limits.join(job, args.need)
-  elseif args.delay then
-    Jobs.sleep(job, args.delay)
+  elseif step.launched then
+    job.open, job.failed = step.launched[1], nil
+    Chores.add('release', job, step.launched)
+  elseif step.need then
+    Limits.join(job, step.need)
+  elseif step.delay then
+    Jobs.sleep(job, step.delay)
   else
     Jobs.enqueue(job)
   end
 end
 
-local function commit()
-  local message, job = Leases.get(args.token)
-  if not message then
-    -- Either the reply to this very commit was lost, or the lease has lapsed.
-    job = Records.get(args.id)
-    return job and job.committed == args.token
-  end
-  if args.pause then Limits.pause(args.pause.key, args.pause.delay) end
+local function commit(step)
+  local job = Records.get(step.id)
+  local holds = job and job.token == step.token
+  -- With no lease, either the reply to this very commit was lost, or the lease has lapsed.
+  if not holds and not Leases.get(step.token) then return job and job.committed == step.token or false end
+  if step.pause then Limits.pause(step.pause.key, step.pause.delay) end
   -- A call that was under way when its job was cancelled is paid for all the same.
-  local payer = args.usage and Records.get(args.id)
-  if payer then charge(payer, args.usage) end
-  Leases.drop(args.token, message, job, args.usage)
-  if not job then return false end
+  if job and step.usage then charge(job, step.usage) end
+  Leases.drop(step.token, {job = step.id}, holds and job, step.usage)
+  if not holds then return false end
 
   local request = Records.request(job)
-  request.busy = (request.busy or 0) + args.busy
-  job.committed, job.budget, job.began = args.token, args.budget or job.budget, nil
-  Jobs.stage_all(job, args)
-  job.count = args.count or job.count
-  if not args.state then
-    park(job)
+  request.busy = (request.busy or 0) + step.busy
+  job.committed, job.budget, job.began = step.token, step.budget or job.budget, nil
+  if step.jobs or step.joins then Jobs.stage_all(job, step) end
+  job.count = step.count or job.count
+  if not step.state then
+    park(job, step)
   else
-    if args.output then Records.write(job.id, 'out', args.output) end
-    job.rewind, job.afresh, job.wants = args.rewind, args.afresh, nil
-    Jobs.finish(job, args.state, args.error)
+    if step.output then Records.write(job.id, 'out', step.output) end
+    job.rewind, job.afresh, job.wants = step.rewind, step.afresh, nil
+    Jobs.finish(job, step.state, step.error)
   end
   return true
 end
 
-local reply = {committed = commit() or false}
+-- `committed` is the answer for the last.
+local reply = {}
+for _, step in ipairs(args.commits) do reply.committed = commit(step) end
 if args.ask then
   Leases.ack(args.acks)
   Timers.advance()

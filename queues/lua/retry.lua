@@ -10,6 +10,7 @@ if FINISHED[state] and state ~= 'COMPLETED' then
   Records.expire(NS .. 'run:' .. job.id, false)
   job.asked = args.nonce
   Jobs.reopen(job)
+  job.budget = nil -- A deploy may have changed it. The next commit states it again.
   Records.write(job.id, 'out', false)
   Jobs.start(job)
 end

@@ -23,3 +23,12 @@ local function digits(number) return string.format('%.0f', number) end
 local function call_all(command, key, values)
   for from = 1, #values, 1000 do call(command, key, unpack(values, from, min(from + 999, #values))) end
 end
+
+-- A table that is filled in when it is first read.
+local function lazily(fill)
+  return setmetatable({}, {__index = function(self, name)
+    setmetatable(self, nil)
+    fill()
+    return self[name]
+  end})
+end

@@ -127,13 +127,15 @@ do
 
     local lanes, all = {}, {}
     for _, name in ipairs(ask.queues) do
-      while ask.suspect and #claims == 0 and ask.free > 0 do
-        local packed = call('LPOP', NS .. 'suspects:' .. name)
+      local queue, keys = Lanes.queue(name), {NS .. 'suspects:' .. name}
+      for number, list in ipairs(queue.lists) do keys[number + 1] = PREFIX .. list end
+      local any = call('EXISTS', unpack(keys)) > 0
+      while any and ask.suspect and #claims == 0 and ask.free > 0 do
+        local packed = call('LPOP', keys[1])
         if not packed then break end
         lease(Messages.unpack(packed))
       end
-      local queue = Lanes.queue(name)
-      for number, list in ipairs(queue.lists) do
+      for number, list in ipairs(any and queue.lists or NONE) do
         if Lanes.see(list) then
           lanes[#lanes + 1] = {queue = queue, lane = number, list = list}
           all[#all + 1] = lanes[#lanes]

@@ -4,7 +4,7 @@ local function flush(reply)
   if Chores.flush() then Timers.soon(0) end
   Lanes.flush()
   Lanes.signal()
-  Limits.flush()
+  if rawget(Limits, 'flush') then Limits.flush() end
   Records.flush()
   Stats.flush()
   reply = reply or {}

@@ -65,7 +65,7 @@ do
     if job.wakes then Timers.clear('wake ' .. job.id) end
     if job.deadline then Timers.clear('deadline ' .. job.id) end
     if job.kind == 'review' then call('ZREM', NS .. 'reviews', job.id) end
-    Limits.withdraw(job)
+    if job.line or job.permit or job.need then Limits.withdraw(job) end
     job.stamp, job.token, job.wakes, job.waiting, job.suspect = nil
   end
 
@@ -149,7 +149,7 @@ do
     end
     local same = old and not child.state and old.key == child.key and child.number <= (parent.reuse or 0)
     if same and old.state == 'COMPLETED' then
-      old.staged = launch.token
+      old.staged, old.after = launch.token, child.after
       old.joins, old.blocks, old.epoch = child.joins, child.blocks, (old.epoch or 0) + 1
       return Records.save(old)
     end
