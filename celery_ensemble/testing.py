@@ -10,16 +10,18 @@ from typing import Any, TypeVar
 
 from .broker_link import BrokerLink
 from .client import Client
+from .orchestration import registry
 from .orchestration.attempt import in_thread
 from .orchestration.ensemble import Ensemble
 from .orchestration.errors import ModelError
 from .orchestration.host import LocalHost
-from .orchestration.models import Model, Models, Price, RateLimit
+from .orchestration.models import Model, Models, Price, RateLimit, each_model
 from .orchestration.prompts import Prompt, Reply, RequestedCall
 from .orchestration.provider import estimate_tokens
 from .orchestration.tools import Tool
 from .queues.broker import Broker
 from .queues.durations import Duration, seconds
+from .queues.errors import DefinitionError
 from .queues.memory_store import MemoryStore
 from .queues.payloads import dump
 from .queues.priority import queue_settings
@@ -96,12 +98,30 @@ class _DrainingBroker(Broker):
         return super().wait_for(news, job_id, look if timeout == 0 else drained, timeout)
 
 
+def _check(ensembles: Sequence[Ensemble], model: Models | None, replace: Mapping[str, Any]) -> None:
+    if wrong := [each for each in ensembles if not isinstance(each, Ensemble)]:
+        raise DefinitionError(f"fleet was given {wrong[0]!r}. Give ensembles, one by one.")
+    if len({each.name for each in ensembles}) < len(ensembles):
+        raise DefinitionError("fleet was given two ensembles of one name. Give each its own.")
+    each_model(model, "fleet")
+    named = {name for each in ensembles for name in (*each._plan.by_name, *each.shares)}
+    for name, stand_in in replace.items():
+        # A misspelt name would let the real thing run.
+        if not (name in named or registry.named("tool", name) or registry.named("task", name)):
+            raise DefinitionError(f"fleet is to replace {name!r}, which is no tool, task or share. Correct the name.")
+        if not (callable(stand_in) or isinstance(stand_in, Tool)):
+            raise DefinitionError(f"fleet is to replace {name!r} with {stand_in!r}. Give a function or a tool.")
+
+
 class Fleet:
     """Nothing runs until `drain()`, or until its client waits for a job."""
 
     def __init__(
         self, ensembles: Sequence[Ensemble], model: Models | None, replace: Mapping[str, Any], slots: int
     ) -> None:
+        _check(ensembles, model, replace)
+        if slots < 1:
+            raise DefinitionError(f"fleet has slots={slots!r}. Give 1 or more.")
         self._ahead = 0.0
         self._broker = broker = _DrainingBroker(MemoryStore(lambda: time.time() + self._ahead))
         broker.drain = self.drain

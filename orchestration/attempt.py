@@ -1,6 +1,7 @@
 """One attempt at a job, as its code sees it, and the means to stop waiting for that code."""
 
 import asyncio
+import inspect
 import os
 import threading
 import uuid
@@ -8,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..queues.errors import EnsembleError
 from ..queues.records import StoredJob
@@ -76,20 +77,29 @@ def resolve(awaitable: Awaitable[T], purpose: str = "handlers", each_moment: Cal
     Models have a loop to themselves, so that a handler that blocks its own cannot stall them."""
 
     async def main() -> T:
-        return await awaitable
+        try:
+            return await awaitable
+        except (SystemExit, KeyboardInterrupt) as error:  # These would end the loop, which every job shares.
+            raise RuntimeError(f"it raised {error!r}") from error
 
     with _starting:
         loop = _loop(purpose, os.getpid())
     future = asyncio.run_coroutine_threadsafe(main(), loop)
     try:
         while not wait([future], 0.05 if each_moment else 0.5).done:
-            if job_info().cancelled:
+            if (info := current.get()) and info.cancelled:
                 raise Abandoned
             if each_moment:
                 each_moment()
         return future.result()
     finally:
         future.cancel()
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function, be it `def` or `async def`."""
+    value = function(*args, **kwargs)
+    return resolve(value) if inspect.isawaitable(value) else value
 
 
 def in_thread(action: Callable[[], T]) -> Future[T]:

@@ -3,6 +3,8 @@
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from ..queues.durations import Duration, seconds
 from ..queues.errors import EnsembleError
@@ -78,13 +80,19 @@ class ErrorInfo:
         """The error for a caller: a ToolError keeps its type, and any other becomes a plain one."""
         for known in _family(ToolError):
             if known.__name__ == self.type:
-                # A subclass may have a constructor of its own, with arguments that were not stored.
-                return known.__new__(known, self.message)
+                # A subclass's constructor and __str__ may need arguments that were not stored.
+                plain = known if known.__str__ is ToolError.__str__ else _with_plain_text(known)
+                return plain.__new__(plain, self.message)
         return ToolError(str(self))
 
 
 def _clean(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+@cache
+def _with_plain_text(known: Any) -> type[ToolError]:
+    return type(known.__name__, (known,), {"__str__": ToolError.__str__, "__module__": known.__module__})
 
 
 def _family(base: type[ToolError]) -> Iterator[type[ToolError]]:

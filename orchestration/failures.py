@@ -4,7 +4,7 @@ from ..queues.durations import millis
 from ..queues.errors import DefinitionError, InvalidRequest
 from ..queues.records import Commit, StoredError
 from .errors import ErrorInfo, ReplayMismatch, RetryLater, ToolError
-from .flow import Origin, origin_of
+from .flow import Flow, Origin, origin_of
 from .model_calls import backoff
 
 _LASTING = (ToolError, DefinitionError, InvalidRequest, ReplayMismatch)
@@ -29,16 +29,15 @@ def _cause(error: BaseException | None) -> Origin | None:
     return None if error is None else origin_of(error)
 
 
-def settle(commit: Commit, error: BaseException, rewind: int, memo: dict[str, object], retries: int, now: int) -> None:
-    """`rewind` is where another attempt begins if the error does not say."""
-    origin = _cause(error) or Origin(rewind)
+def settle(commit: Commit, error: BaseException, flow: Flow, retries: int) -> None:
+    """Unless the error says otherwise, another attempt begins at the last step."""
+    origin = _cause(error) or Origin(flow.rewind)
     commit.rewind, commit.afresh = origin.rewind, origin.afresh or None
+    memo = flow.memo = {key: value for key, value in flow.memo.items() if key in ("failures", "began")}
     failures = memo.get("failures", 0)
-    assert isinstance(failures, int)
-    memo.clear()
     if isinstance(error, RetryLater):
         commit.delay, commit.waiting = millis(error.after), f"a retry in {error.after:g} s"
-        memo.update(failures=failures, began=now + commit.delay)
+        memo["began"] = flow.now + commit.delay
         return
     stored = stored_error(error)
     if stored.get("transient") and failures < retries:

@@ -5,12 +5,13 @@ again from its start, and what its journal holds is given back to it at once ins
 """
 
 import json
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..queues.records import Claim, Entry, StoredError, StoredJob
-from .errors import ErrorInfo, ReplayMismatch, ToolError
+from .errors import ErrorInfo, GuardrailViolation, InvalidInput, ReplayMismatch, ReviewRejected, ToolError
 
 if TYPE_CHECKING:
     from .ensemble import Ensemble
@@ -81,11 +82,23 @@ def origin_of(error: BaseException) -> Origin | None:
     return origin
 
 
+@contextmanager
+def refusable(start: int) -> Iterator[None]:
+    """What is refused in this block would be refused again, so a retry makes it anew, from `start`."""
+    try:
+        yield
+    except (GuardrailViolation, ReviewRejected, InvalidInput) as error:
+        mark(error, Origin(start, afresh=True))
+        raise
+
+
 def tool_error(job: StoredJob) -> ToolError:
     error = job.get("error") or {"type": "ToolError", "message": f"it ended as {job['state']}"}
     if job["state"] == "CANCELLED":
         return ToolError(f"{job['name']!r} did not finish: {error['message']}")
-    return ErrorInfo(error["type"] or "ToolError", error["message"]).as_tool_error()
+    info = ErrorInfo(error["type"] or "ToolError", error["message"])
+    # Other libraries have a NotFound too, and only a ToolError keeps its type.
+    return ToolError(str(info)) if error.get("transient") else info.as_tool_error()
 
 
 @dataclass(eq=False)

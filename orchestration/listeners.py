@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..queues.records import StoredJob
 from ..queues.store import log
+from .attempt import call
 from .events import Event, event_type
 
 if TYPE_CHECKING:
@@ -16,6 +17,6 @@ def notify(ensemble: "Ensemble", job: StoredJob, what: str, data: Mapping[str, A
     for listener in ensemble.listeners:
         event = Event(event_type(job["kind"], what), job["name"], job["id"], datetime.now(UTC), data)
         try:
-            listener(event)
+            call(listener, event)
         except Exception:
             log.exception("A listener of %r failed on %s", ensemble.name, event.type)

@@ -30,6 +30,10 @@ def resource(factory: Callable[[], AbstractContextManager[T] | AbstractAsyncCont
     return typing.cast(T, Resource(factory))
 
 
+class UndefinedType(DefinitionError):
+    """An annotation names a type that does not exist, or not yet."""
+
+
 class Parameters:
     def __init__(self, function: Callable[..., Any], owner: str, skip: int = 0) -> None:
         self._function, self._owner = function, owner
@@ -40,7 +44,7 @@ class Parameters:
         self.resources = {each.name: each.default for each in declared if isinstance(each.default, Resource)}
         self._signature = signature.replace(parameters=[e for e in declared if e.name not in self.resources])
         self.names = list(self._signature.parameters)
-        with suppress(NameError):  # A type that is defined further down is checked at first use.
+        with suppress(UndefinedType):  # A type that is defined further down is checked at first use.
             _ = self._model, self.returns
 
     def _type(self, annotation: Any) -> Any:
@@ -48,7 +52,13 @@ class Parameters:
             return Any
         holder: Any = SimpleNamespace(__annotations__={"it": annotation})
         namespace = getattr(inspect.unwrap(self._function), "__globals__", {})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+        try:
+            return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+        except NameError as error:
+            raise UndefinedType(
+                f"{self._owner} has the annotation {annotation!r}, but {error}. "
+                "Define or import that type at the top level of its module."
+            ) from None
 
     @cached_property
     def _model(self) -> type[BaseModel]:
@@ -105,6 +115,11 @@ class Parameters:
             with suppress(ValueError, RecursionError):
                 decoded.append(json.loads(value))
         if len(self.names) > 1:
+            required = [name for name, each in self._signature.parameters.items() if each.default is each.empty]
+            # Where the other parameters have defaults, an input that is no mapping can mean only one thing.
+            alone = len(required) == 1 and not any(isinstance(each, dict) for each in (value, *decoded))
+            if alone and value is not None:
+                return [{required[0]: each} for each in (value, *decoded)]
             return [{}] if value is None else [*decoded, value]
         (name,) = self.names
         named = isinstance(value, dict) and list(value) in ([name], ["input"])

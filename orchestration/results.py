@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 
 from pydantic import ValidationError
 
-from ..queues.errors import EnsembleError
+from ..queues.errors import EnsembleError, InvalidRequest
 from ..queues.payloads import dump
 from ..queues.records import Entry
 from ..queues.requests import parsed_of
@@ -143,20 +143,35 @@ def stored_output(value: object, what: str, output_type: Any = None) -> dict[str
         raw, parsed = value.raw, value.parsed
     else:
         raw, parsed = (value, None) if isinstance(value, str) else (None, value)
-    if output_type is not None and not (output_type is str and raw is not None):
-        adapter = structured.adapter(output_type)
-        try:
-            if raw is not None and parsed is None:
-                typed = _from_text(raw, output_type)
-            else:
-                typed = adapter.validate_python(parsed)
-        except (ValidationError, InvalidInput) as error:
-            problems = structured.explain(error) if isinstance(error, ValidationError) else error
-            raise InvalidInput(f"{what} does not fit {type_name(output_type)}: {problems}") from None
-        parsed = adapter.dump_python(typed, by_alias=True, round_trip=True)
+    if output_type is None or (output_type is str and raw is not None):
+        text = dump(parsed, what)
+    else:
+        text = _typed_json(raw, parsed, output_type, what)
+        raw = None if text == "null" else raw
     if raw is None:
-        return {"raw": dump(parsed, what), "json": True}
-    return {"raw": raw} if parsed is None else {"raw": raw, "parsed": json.loads(dump(parsed, what))}
+        return {"raw": text, "json": True}
+    return {"raw": raw} if text == "null" else {"raw": raw, "parsed": json.loads(text)}
+
+
+def _typed_json(raw: str | None, parsed: Any, output_type: Any, what: str) -> str:
+    adapter = structured.adapter(output_type)
+    try:
+        typed = _from_text(raw, output_type) if raw is not None and parsed is None else adapter.validate_python(parsed)
+    except (ValidationError, InvalidInput) as error:
+        problems = structured.explain(error) if isinstance(error, ValidationError) else error
+        raise InvalidInput(f"{what} does not fit {type_name(output_type)}: {problems}") from None
+    try:
+        return dump(adapter.dump_python(typed, by_alias=True, round_trip=True), what)
+    except InvalidRequest as error:
+        if "keys must be" not in str(error):
+            raise
+    # JSON mode writes keys such as dates as text. It comes second, since it passes NaN off as null.
+    return dump(adapter.dump_python(typed, mode="json", by_alias=True, round_trip=True), what)
+
+
+def bare(output: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored output, without what it says of the job that made it."""
+    return {key: output[key] for key in ("raw", "json", "parsed") if key in output}
 
 
 def _from_text(raw: str, output_type: Any) -> Any:

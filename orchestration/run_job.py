@@ -12,6 +12,7 @@ from .errors import NotFound, ToolError
 from .flow import Child, Flow, Launch, Origin, Park, describe, mark
 from .model_calls import ModelCall, choose
 from .prompts import ToolSpec
+from .results import bare
 from .tasks import Task, Workflow
 
 _MANAGER = (
@@ -44,8 +45,7 @@ async def perform(flow: Flow, ensemble: Ensemble) -> dict[str, Any]:
     if job["state"] != "COMPLETED":
         error: StoredError = {**job["error"], "task": job["name"], "transient": False}
         raise mark(ToolError(error["message"]), Origin(0, error))
-    output = json.loads(entry["output"])
-    return {key: output[key] for key in ("raw", "json", "parsed") if key in output}
+    return bare(json.loads(entry["output"]))
 
 
 def _relaunch(flow: Flow, ensemble: Ensemble) -> Launch:

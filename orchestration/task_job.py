@@ -1,6 +1,5 @@
 """What a task's job does: guardrails, reviews, and its handler or its model."""
 
-import inspect
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -14,9 +13,9 @@ from ..queues.records import Entry, from_ranges
 from ..queues.requests import parsed_of
 from . import reviews, structured, templates
 from .agent import converse, offer_tools
-from .attempt import job_info, resolve
-from .errors import GuardrailViolation, InvalidInput, ReviewRejected
-from .flow import Flow, Origin, Park, mark
+from .attempt import call, job_info
+from .errors import GuardrailViolation
+from .flow import Flow, Park, refusable
 from .model_calls import ModelCall, choose
 from .results import (
     DETERMINISTIC,
@@ -24,6 +23,7 @@ from .results import (
     TaskMetrics,
     TaskOutput,
     ToolResult,
+    bare,
     stored_output,
     task_output,
     value_of,
@@ -43,35 +43,26 @@ async def perform(flow: Flow, task: Task[Any]) -> dict[str, Any]:
     if flow.count == 0:
         _guard(task.input_guardrails, ctx, "input")
     if task.review_before:
-        ctx.description = await reviews.ask(flow, task.review_before, ctx.description)
-    start = flow.position
-    handler: Any = task.handler
-    if not (isinstance(handler, Tool) and handler.name == flow.job["name"]):
-        handler = flow.host.replace.get(flow.job["name"], handler)
-    about = {"description": ctx.description}
+        shown = ctx.description
+        ctx.description = await reviews.ask(flow, task.review_before, shown)
+        if ctx.description != shown and flow.position == flow.count:
+            with refusable(0):
+                _guard(task.input_guardrails, ctx, "input")
+    start, handler, about = flow.position, _handler(flow, task), {"description": ctx.description}
     if handler is None:
         output = await _ask_model(flow, task, ctx, request, about)
     elif isinstance(handler, Tool):
         given = json.loads(earlier[-1]["output"]) if earlier else {"raw": ctx.description}
-        limit = {} if task.timeout is None else {"timeout": seconds(task.timeout, "its timeout")}
-        child = handler._submit(flow, handler._feed(given), False, **limit)
-        await flow.step()
-        output = child.output()
-        output = {key: output[key] for key in ("raw", "json", "parsed") if key in output}
-        if task.output_type is not None:
-            output = stored_output(ToolResult(output["raw"], parsed_of(output)), what, task.output_type)
+        output = await _run_tool(flow, task, handler, given, what)
     elif task.review:
         output = json.loads(await flow.once("handler", lambda: dump(_handle(handler, ctx, task, what), what)))
     else:
         output = _handle(handler, ctx, task, what)
-    try:
+    with refusable(start):
         _guard_output(flow, task, output, about, began)
         if task.review and (approved := await reviews.ask(flow, task.review, output["raw"])) != output["raw"]:
             output = stored_output(approved, f"the edited output of task {flow.job['name']!r}", task.output_type)
             _guard_output(flow, task, output, about, began)
-    except (GuardrailViolation, ReviewRejected, InvalidInput) as error:
-        # The output itself was refused, so a retry makes another.
-        raise mark(error, Origin(start, afresh=True)) from None
     return {**output, **about}
 
 
@@ -100,18 +91,34 @@ def _context(flow: Flow, task: Task[Any], earlier: Sequence[Entry]) -> tuple[Tas
     return TaskContext(job_info(), description, task.expected_output, inputs, outputs, plan.names), request
 
 
-def _call(function: Callable[[Any], Any], argument: Any) -> Any:
-    value = function(argument)
-    return resolve(value) if inspect.isawaitable(value) else value
+def _handler(flow: Flow, task: Task[Any]) -> Any:
+    """A test's stand-in, if it has one. A name that the task shares with one of its tools means the tool."""
+    name = flow.job["name"]
+    if name not in flow.host.replace:
+        return task.handler
+    of_a_tool = any(isinstance(each, Tool) and each.name == name for each in (task.handler, *task.tools))
+    return task.handler if of_a_tool else flow.host.replace[name]
+
+
+async def _run_tool(
+    flow: Flow, task: Task[Any], handler: Tool[..., Any], given: dict[str, Any], what: str
+) -> dict[str, Any]:
+    limit = {} if task.timeout is None else {"timeout": seconds(task.timeout, "its timeout")}
+    child = handler._submit(flow, handler._feed(given), False, **limit)
+    await flow.step()
+    output = bare(child.output())
+    if task.output_type is None:
+        return output
+    return stored_output(ToolResult(output["raw"], parsed_of(output)), what, task.output_type)
 
 
 def _handle(handler: Callable[[TaskContext], Any], ctx: TaskContext, task: Task[Any], what: str) -> dict[str, Any]:
-    return stored_output(_call(handler, ctx), what, task.output_type)
+    return stored_output(call(handler, ctx), what, task.output_type)
 
 
 def _guard(guardrails: Sequence[Callable[[Any], GuardrailResult]], subject: Any, side: str) -> None:
     for guardrail in guardrails:
-        verdict = _call(guardrail, subject)
+        verdict = call(guardrail, subject)
         if not isinstance(verdict, GuardrailResult):
             raise DefinitionError(
                 f"an {side} guardrail returned {verdict!r}. Return GuardrailResult.success() or .failure(reason)."
@@ -154,10 +161,10 @@ async def _ask_model(
         persona = f"You are {agent.role}. Your goal: {agent.goal}\n{agent.background or ''}"
         messages.insert(0, {"role": "system", "content": persona.strip()})
     model = choose(flow, task.model)
-    call = ModelCall(flow, model, task.rate_limit, task.stream)
+    asking = ModelCall(flow, model, task.rate_limit, task.stream)
     output_type = None if task.output_type is str else task.output_type
     text, parsed, calls = await converse(
-        call, messages, offer_tools(flow, task.tools), output_type, task.max_iterations
+        asking, messages, offer_tools(flow, task.tools), output_type, task.max_iterations
     )
     about.update(role=agent.role if agent else model.name, tool_calls=calls)
     return stored_output(ToolResult(text, parsed), "the model's reply", output_type)

@@ -14,9 +14,9 @@ from ..queues.payloads import dump, fingerprint
 from ..queues.records import StoredJob
 from ..queues.requests import check_name
 from . import reviews, runtime
-from .attempt import resolve
+from .attempt import call, resolve
 from .errors import InvalidInput
-from .flow import Child, Flow, Origin, mark, tool_error
+from .flow import Child, Flow, refusable, tool_error
 from .models import Models, each_model
 from .parameters import Parameters
 from .prompts import ToolSpec
@@ -168,10 +168,8 @@ class FunctionTool(Tool[P, R]):
             approved: Any = await reviews.ask(flow, self._review, shown, key=flow.job["key"])
             with suppress(ValueError):
                 approved = decoded if isinstance(decoded := json.loads(approved), dict) else approved
-            try:
+            with refusable(0):
                 validated = self._parameters.validate(approved, isinstance(approved, dict))
-            except InvalidInput as error:
-                raise mark(error, Origin(0, afresh=True)) from None
         value = await self._call(flow, self._parameters.arguments(validated))
         return stored_output(value, f"the result of {self._owner}", self._returns)
 
@@ -180,9 +178,14 @@ class FunctionTool(Tool[P, R]):
             return resolve(self._call_async(arguments))
         with ExitStack() as stack:
             for name, needed in self._parameters.resources.items():
-                arguments[name] = stack.enter_context(needed.factory())
-            value = self._function(**arguments)
-            return resolve(value) if inspect.isawaitable(value) else value
+                manager = needed.factory()
+                if not hasattr(manager, "__enter__"):
+                    raise DefinitionError(
+                        f"the resource {name!r} of {self._owner} is {manager!r}. Give a factory of context "
+                        "managers; an async one needs an `async def` tool."
+                    )
+                arguments[name] = stack.enter_context(manager)
+            return call(self._function, **arguments)
 
     async def _call_async(self, arguments: dict[str, Any]) -> Any:
         async with AsyncExitStack() as stack:

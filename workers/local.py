@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 from ..orchestration import reviews, tracing
+from ..orchestration.attempt import call
 from ..orchestration.ensemble import Ensemble
 from ..orchestration.failures import stored_error
 from ..orchestration.host import Host, LocalHost
@@ -82,7 +83,7 @@ def decide_here(host: Host, top: Ensemble, must: bool, job_id: str) -> None:
         return
     with suppress(ReviewClosed):
         try:
-            decision = (reviewer or _ask_terminal)(review)
+            decision = call(reviewer or _ask_terminal, review)
             if not isinstance(decision, Decision):
                 raise DefinitionError(f"the reviewer returned {decision!r}. Return a Decision.")
         except Exception as error:
