@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
+from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic_core import from_json, to_json
 
@@ -60,15 +61,20 @@ class Broker:
     def call(self, script: str, *blobs: str, **args: Any) -> Reply:
         text = to_json({name: value for name, value in args.items() if value is not None})
 
-        def run() -> Any:
-            return self.store.run(script, self.store.prefix, text, *blobs, even_if_full=self._patient)
-
-        reply = through_outages(run) if self._patient else run()
+        reply = self._run(script, self.store.prefix, text, *blobs)
         try:
             found: Reply = from_json(reply)
         except ValueError:  # A stock producer's message that is not UTF-8.
             found = json.loads(reply.decode(errors="replace"))
         return found
+
+    def _run(self, script: str, *argv: str | bytes) -> Any:
+        run = partial(self.store.run, script, *argv, even_if_full=self._patient)
+        return through_outages(run) if self._patient else run()
+
+    def ack(self, tokens: Sequence[str]) -> None:
+        for batch in _batches(tokens, len):
+            self._run("ack", self.namespace, *batch)
 
     def submit(self, requests: Sequence[tuple[StoredJob, str]]) -> None:
         """Create jobs from their records and inputs, all on one queue. Those before a refusal stand."""
@@ -142,10 +148,14 @@ class Broker:
 
     def get(self, job_id: str, *, outputs: bool = False) -> Entry:
         """A job as it is now, even if its deadline passed while no worker ran."""
-        entry: Entry = self.call("read", ids=[job_id], outputs=outputs, advance=True)["entries"][0]
+        root, tilde, path = job_id.partition("~")
+        peek = partial(self._run, "peek", self.namespace, root, tilde + path, *["out"] * outputs)
+        if (entry := from_json(peek())).pop("due"):
+            self.call("advance")
+            (entry := from_json(peek())).pop("due")
         if not entry:
             raise no_such_job(job_id)
-        return entry
+        return cast(Entry, entry)
 
     def cancel(self, job_id: str, why: str = "it was cancelled") -> bool:
         reply = self.call("cancel", ids=[job_id], why=why, nonce=secrets.token_hex(4))

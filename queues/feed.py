@@ -20,7 +20,7 @@ from .store import log
 
 T = TypeVar("T")
 PREFETCH_SECONDS, MOST_PREFETCHED, MOST_COMMITS = 0.02, 30, 15
-STALE_AFTER = 0.05
+STALE_AFTER, EMPTY_FOR = 0.05, 0.005
 POLL = 0.5  # Stock producers wake nobody.
 SUSPECT = 2
 
@@ -71,7 +71,7 @@ class Feed:
         self._unanswered: dict[str, Any] | None = None
         self._one_claim = threading.Lock()
         self._ready: deque[Claim] = deque()
-        self._fetched = 0.0
+        self._fetched = self._empty_until = 0.0
         self._unwanted: list[Claim] = []
         self._returning = threading.Lock()
         self._done: deque[Commit] = deque()
@@ -95,7 +95,10 @@ class Feed:
         """Messages for a consumer with `free` slots."""
         if self._ready and time.monotonic() - self._fetched > self._interval:
             self.give_back()  # This process was paused, and their leases may have lapsed.
-        if len(self._ready) < free and self.claiming and self._one_claim.acquire(blocking=False):
+        if time.monotonic() < self._empty_until:
+            with suppress(BrokerUnavailable):
+                self._with_acks(lambda acks: (acks and self.broker.ack(acks)) or {})
+        elif len(self._ready) < free and self.claiming and self._one_claim.acquire(blocking=False):
             try:
                 with suppress(BrokerUnavailable):  # The waiter calls back when Redis is there again.
                     self._claim(
@@ -144,6 +147,7 @@ class Feed:
         """A step has ended its own lease, unless its commit is still to be sent."""
         if token in self.held and all(commit.token != token for commit in tuple(self._done)):
             self.held.pop(token, None)
+            self._empty_until = 0  # A pool child committed it, and only a claim tells of the timers that it set.
 
     def _claim(self, free: int, send: Callable[..., Reply]) -> Reply:
         slots = self.presence.slots() if self.presence else 1
@@ -162,6 +166,8 @@ class Feed:
         reply = self._with_acks(send, ask=self._unanswered)
         self._unanswered = None
         self._fetched, self.now = time.monotonic(), reply["now"]
+        # What a claim has just found empty is not asked again: whatever arrives wakes the waiter.
+        self._empty_until = self._fetched + EMPTY_FOR if self._prefetch and "more" not in reply else 0
         for claim in reply["claims"]:
             self.held[claim["token"]] = claim
             self._ready.append(claim)
@@ -193,7 +199,7 @@ class Feed:
             self._acks.append(token)
 
     def ack_now(self, token: str) -> None:
-        self.patient.call("release", acks=[token])
+        self.patient.ack([token])
         self.held.pop(token, None)
 
     def release(self, claims: Sequence[Claim], **how: Any) -> None:
@@ -208,7 +214,7 @@ class Feed:
             self._unwanted += [*claims, *_drained(self._ready)]
             if self._unwanted:
                 with suppress(BrokerUnavailable):
-                    self.broker.release(self._unwanted)
+                    self.broker.release(self._unwanted, deferred=True)
                     for claim in self._unwanted:
                         self.held.pop(claim["token"], None)
                     self._unwanted.clear()
@@ -273,6 +279,7 @@ class Feed:
                 time.sleep(POLL)
             if self.on_work and not self._closed:
                 self._hungry.clear()
+                self._empty_until = 0
                 self.on_work()
 
     def close(self) -> None:

@@ -122,7 +122,13 @@ class Keyspace:
         return self._tidy(key, self.data[key].pop()) if key in self.data else None
 
     def LINDEX(self, key: str, index: int) -> Any:
-        return self.data[key][index] if key in self.data else None
+        return self.data[key][index] if -self.LLEN(key) <= index < self.LLEN(key) else None
+
+    def LSET(self, key: str, index: int, value: str) -> None:
+        self.data[key][index] = value
+
+    def LRANGE(self, key: str, first: int, last: int) -> list[Any]:
+        return list(self.data.get(key, ()))[first : last + 1 or None]
 
     def LLEN(self, key: str) -> int:
         return len(self.data.get(key, ()))

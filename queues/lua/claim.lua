@@ -2,4 +2,4 @@
 Leases.ack(args.acks)
 Timers.advance()
 Lanes.flush()
-return {claims = Claims.take(args.ask)}
+return {claims = Claims.take(args.ask), more = Claims.more}

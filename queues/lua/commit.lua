@@ -52,7 +52,7 @@ local function commit(step)
 
   local request = Records.request(job)
   request.busy = (request.busy or 0) + step.busy
-  job.committed, job.budget, job.began = step.token, step.budget or job.budget, nil
+  job.committed, job.budget, job.began, job.woke = step.token, step.budget or job.budget, nil, nil
   if step.jobs or step.joins then Jobs.stage_all(job, step) end
   job.count = step.count or job.count
   if not step.state then
@@ -72,6 +72,6 @@ if args.ask then
   Leases.ack(args.acks)
   Timers.advance()
   Lanes.flush()
-  reply.claims = Claims.take(args.ask)
+  reply.claims, reply.more = Claims.take(args.ask), Claims.more
 end
 return reply

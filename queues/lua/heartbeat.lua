@@ -35,10 +35,8 @@ if args.slots then
   for name, text in pairs(args.ensembles or NONE) do call('HSET', NS .. 'ensembles', name, text) end
   known = call('PEXPIRE', NS .. 'worker:' .. args.id, args.lease) == 1
   for _, name in ipairs(args.queues) do
-    if args.settings then
-      call('HSET', NS .. 'queues', name, args.settings)
-      call('ZADD', NS .. 'queue-names', 0, name)
-    end
+    if args.settings then call('HSET', NS .. 'queues', name, args.settings) end
+    if args.info then call('ZADD', NS .. 'queue-names', 0, name) end
     local serving = NS .. 'serving:' .. name
     call('ZREMRANGEBYSCORE', serving, '-inf', now)
     call('ZADD', serving, now + args.lease, args.slots .. ' ' .. args.id)

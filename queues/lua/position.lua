@@ -7,7 +7,7 @@ local function stamp_at(list, place, newest)
   local stamp = Messages.head(call('LINDEX', PREFIX .. list, -1 - place))
   local behind = stamp and NONE or call('LRANGE', PREFIX .. list, -101 - place, -1 - place)
   for at = #behind, 1, -1 do stamp = stamp or Messages.head(behind[at]) end
-  return stamp or Lanes.sighting(list, newest or 0)
+  return stamp or #behind <= 100 and now * 1000 + 999 or Lanes.sighting(list, newest or 0)
 end
 
 local queue, position, slots = Lanes.queue(job.queue), 0, 0

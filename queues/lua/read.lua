@@ -1,5 +1,4 @@
--- Reads jobs, and stops early once the reply is large. args: ids, inputs, outputs, advance.
-if args.advance then Timers.advance() end
+-- Reads jobs, and stops early once the reply is large. args: ids, inputs, outputs.
 local entries, size = {}, 0
 for _, id in ipairs(args.ids) do
   local entry = {job = Records.get(id)}

@@ -1,3 +1,2 @@
--- Ends leases without a commit. args: acks; tokens, which go back in order; died, delay, why, dead, deferred.
-Leases.ack(args.acks)
-for _, token in ipairs(args.tokens or NONE) do Leases.release(token, args) end
+-- Ends leases without a commit. args: tokens, which go back in order; died, delay, why, dead, deferred.
+for _, token in ipairs(args.tokens) do Leases.release(token, args) end

@@ -39,9 +39,11 @@ do
     if job.back then request.turn, request.waited = 0, max(0, now - floor(message.stamp / 1000)) end
     job.began = job.begins
     if job.begins then job.attempts = (job.attempts or 0) + 1 end
-    Records.tell(job, job.begins and 'started' or 'resumed', {attempt = job.attempts, queued = job.queued})
+    if not job.unrun then
+      Records.tell(job, job.begins and 'started' or 'resumed', {attempt = job.attempts, queued = job.queued})
+    end
     job.token, job.worker, job.started = token, worker, job.started or now
-    job.stamp, job.begins, job.fresh, job.back, job.suspect, job.waiting, job.queued = nil
+    job.stamp, job.begins, job.fresh, job.back, job.suspect, job.waiting, job.queued, job.unrun = nil
     Records.move(job, 'RUNNING')
     if job.permit then Limits.take_up(job, token) end
   end
@@ -165,7 +167,10 @@ do
       if lane.last then call('ZREMRANGEBYSCORE', NS .. 'seen:' .. lane.list, '-inf', lane.last) end
     end
     for _, lane in ipairs(lanes) do
-      if call('LLEN', PREFIX .. lane.list) > 0 then Lanes.wake(lane.queue.name) end
+      if call('LLEN', PREFIX .. lane.list) > 0 then
+        Lanes.wake(lane.queue.name)
+        Claims.more = true
+      end
     end
     if #claims > 0 then call('SET', asked, serial .. ' ' .. base .. ' ' .. #claims, 'PX', min(10 * ask.lease, 600000)) end
     call_all('HSET', NS .. 'held', held)

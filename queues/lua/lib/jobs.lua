@@ -66,7 +66,7 @@ do
     if job.deadline then Timers.clear('deadline ' .. job.id) end
     if job.kind == 'review' then call('ZREM', NS .. 'reviews', job.id) end
     if job.line or job.permit or job.need then Limits.withdraw(job) end
-    job.stamp, job.token, job.wakes, job.waiting, job.suspect = nil
+    job.stamp, job.token, job.wakes, job.waiting, job.suspect, job.unrun = nil
   end
 
   local function finish_request(job)
@@ -91,10 +91,9 @@ do
     job.finished, job.error, job.memo = now, error, nil
     Records.move(job, state)
     Records.tell(job, state:lower(), error and {error = error.type .. ': ' .. error.message})
-    if job.open then
-      job.rewind = job.rewind or job.open - 1
-      Chores.add('cancel', job, {job.open, job.count})
-    end
+    -- A retry takes up again the step that it was waiting for, or had just woken from.
+    if job.open or job.woke then job.rewind = job.rewind or (job.open or job.woke) - 1 end
+    if job.open then Chores.add('cancel', job, {job.open, job.count}) end
     local parent = state ~= 'COMPLETED' and Records.parent(job)
     if parent and not parent.failed then
       parent.failed = job.id
@@ -127,7 +126,7 @@ do
   function Jobs.reopen(job)
     job.count = job.rewind or job.count
     job.epoch, job.reuse = (job.epoch or 0) + 1, not job.afresh and job.high or nil
-    for _, field in ipairs({'rewind', 'afresh', 'open', 'failed', 'finished', 'error', 'skip', 'wants', 'memo'}) do
+    for _, field in ipairs({'rewind', 'afresh', 'open', 'woke', 'failed', 'finished', 'error', 'skip', 'wants', 'memo'}) do
       job[field] = nil
     end
   end

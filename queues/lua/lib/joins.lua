@@ -31,7 +31,7 @@ do
     if join.body then
       Chores.add(join.failed and 'skip' or 'release', parent, join.body)
     elseif parent.state == 'WAITING' then
-      parent.open = nil
+      parent.woke, parent.open = parent.open, nil
       Jobs.enqueue(parent)
     end
   end

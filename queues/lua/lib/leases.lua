@@ -51,7 +51,9 @@ do
   function Leases.release(token, how)
     local message, job = Leases.get(token)
     if not message then return end
+    local permit = job and job.permit and not (how.died or how.dead or how.delay) and Limits.put_back(job, token)
     Leases.drop(token, message, job)
+    if permit then job.permit = true end
     if message.job and not job then return end
     if not how.deferred then message.returns = message.returns + 1 end
     if how.died then
@@ -65,6 +67,7 @@ do
     if reason then return Leases.bury(token, message, job, reason) end
     if job then
       if job.began and not how.died then job.attempts = job.attempts - 1 end
+      job.unrun = not how.died or nil
       job.begins, job.waiting, job.queued = job.began or how.died, how.why, now
       Records.move(job, 'QUEUED')
     end

@@ -1,0 +1,108 @@
+import pytest
+
+from celery_ensemble import Ensemble, RateLimit, Task
+from celery_ensemble.queues.feed import Feed
+from celery_ensemble.testing import ScriptedModel
+from tests.apps import cli_desk
+from tests.support.servers import RedisServer, wait_until
+from tests.support.workers import Worker
+
+
+def verdicts(findings):
+    return {(each["check"], each["verdict"]) for each in findings}
+
+
+@pytest.mark.parametrize("listing", ["workers", "jobs", "reviews", "dead"])
+def test_an_empty_listing_says_so_only_to_people(ensemble, listing):
+    result = ensemble(listing)
+    assert (result.stdout, result.stderr[:3]) == ("", "No ")
+    assert ensemble.json(listing) == []
+
+
+def test_queues_shows_the_depth_of_each_level(ensemble):
+    assert ensemble.json("queues")["queues"] == []
+    for priority in ("high", "low", "low"):
+        ensemble("submit", "desk", "--priority", priority)
+    heading, row = map(str.split, ensemble("queues").stdout.splitlines())
+    assert (heading[:5], row[:5]) == (["Queue", "Critical", "High", "Normal", "Low"], ["desk", "0", "1", "0", "2"])
+    (queue,) = ensemble.json("queues")["queues"]
+    assert (queue["depth"], queue["workers"]) == (3, 0)
+
+
+def test_a_limit_is_shown_and_named_as_what_a_job_waits_for(ensemble):
+    model = ScriptedModel(lambda prompt: "Fine.", rate_limit=RateLimit(requests=1, per=3600, key="hourly"))
+    with Ensemble("writer", [Task("Write")], model=model).start(broker_url=ensemble.url):
+        ensemble("submit", "writer", "--wait")
+        ensemble("submit", "writer", "--id", "second")
+        wait_until(lambda: "hourly" in ensemble("status", "second").stdout)
+        assert "1 requests in 1 h" in ensemble("queues").stdout
+        assert ensemble.json("queues")["limits"][0]["waiting"] == 1
+
+
+def test_a_worker_is_found_by_name_only_while_it_lives(ensemble):
+    with cli_desk.desk.start(broker_url=ensemble.url):
+        (worker,) = ensemble.json("workers")
+        assert worker["queues"] == ["desk"]
+        assert "desk.echo, desk.publish" in ensemble("workers", "--name", worker["name"]).stdout
+        ensemble("workers", "--name", "other", code=4)
+    ensemble("workers", "--name", worker["name"], code=4)
+
+
+def test_dead_letters_are_listed_replayed_and_dropped(ensemble, broker):
+    for name in ("Ana", "Bo", "Cy"):
+        ensemble("submit", "desk", "--id", name, "--input", f'{{"name": "{name}"}}')
+    feed = Feed(broker, "test", lambda: ["desk"], None)
+    feed.release(feed.take(3), dead="it killed its worker")
+    letters = {letter["job_id"]: letter["id"] for letter in ensemble.json("dead")}
+    assert ensemble("dead").stdout.count("it killed its worker") == 3
+    assert ("dead-letters", "warning") in verdicts(ensemble.json("doctor", code=1))
+
+    assert ensemble.json("dead", "--drop", "gone", letters["Bo"], code=4) == {"dropped": [letters["Bo"]]}
+    assert ensemble("dead", "--replay", "--all").stdout.count("is replayed") == 2
+    assert ensemble.json("dead") == []
+    with cli_desk.desk.start(broker_url=ensemble.url):
+        for name, code in (("Ana", 0), ("Bo", 1), ("Cy", 0)):
+            ensemble("status", name, "--wait", code=code)
+    assert sorted(cli_desk.calls) == ["Ana", "Cy"]
+
+
+def test_doctor_tells_a_safe_redis_from_one_that_would_lose_work(ensemble):
+    with RedisServer("--appendonly", "yes") as server, cli_desk.desk.start(broker_url=server.url):
+        ensemble.url, redis = server.url, server.client()
+        checks = ("version", "eviction", "persistence", "workers", "settings", "code")
+        assert verdicts(ensemble.json("doctor")) == {(check, "ok") for check in checks}
+
+        redis.config_set("appendonly", "no", "maxmemory-policy", "allkeys-lru")
+        assert verdicts(ensemble.json("doctor")) >= {("eviction", "warning"), ("persistence", "warning")}
+        redis.config_set("maxmemory", "1gb")
+        assert "Set it to noeviction" in ensemble("doctor", code=1).stdout
+        redis.config_set("maxmemory-policy", "noeviction", "maxmemory", "1")
+        assert ("memory", "problem") in verdicts(ensemble.json("doctor", code=1))
+
+        redis.config_set("maxmemory", "0")
+        redis.execute_command("ACL", "SETUSER", "default", "-info")
+        assert ("version", "warning") in verdicts(ensemble.json("doctor"))
+
+
+def test_doctor_names_a_queue_that_no_worker_serves(ensemble, served):
+    ensemble("submit", "dessk", "--id", "typo")
+    assert "No worker serves the queue 'dessk', which has 1 waiting" in ensemble("doctor", code=1).stdout
+    ensemble("cancel", "typo")
+    assert ("workers", "warning") in verdicts(ensemble.json("doctor"))
+
+
+def test_doctor_finds_workers_that_disagree_on_aging_and_code(ensemble):
+    app = "tests.apps.cli_desk"
+    with Worker(app, ensemble.url, wait=False) as old, Worker(app, ensemble.url, env={"DESK_RELEASE": "2"}) as new:
+        old.wait_until_ready()
+        findings = ensemble.json("doctor", code=1)
+        problems = {each["check"]: each["message"] for each in findings if each["verdict"] == "problem"}
+        assert problems.keys() == {"settings", "code"}
+        assert f"every 60 s up to CRITICAL on {old.name}" in problems["settings"]
+        assert old.name in problems["code"]
+        assert new.name in problems["code"]
+
+        old.stop()
+        with cli_desk.desk.start(broker_url=ensemble.url):
+            assert ("settings", "ok") in verdicts(ensemble.json("doctor", code=1))
+        ensemble("doctor")
