@@ -110,7 +110,7 @@ def _queues(seen: Overview, workers: Sequence[Worker]) -> Iterator[Finding]:
         if queue.name == WEBHOOKS:
             if unfinished:
                 waiting = f"{counted(unfinished, 'webhook')} to send."
-                yield Finding("workers", "warning", f"{waiting} If that lasts, see that `ensemble gateway` runs.")
+                yield Finding("workers", "warning", f"{waiting} If that lasts, run `ensemble gateway --webhook-host`.")
             continue
         yield Finding(
             "workers",

@@ -1,11 +1,11 @@
 """Commands that serve until they are stopped. What they need is slow to import, or an extra."""
 
+import logging
 import os
 from importlib import import_module
 
 import click
 
-from ..queues.errors import DefinitionError
 from .options import broker_option, broker_url, open_redis
 
 PORT = click.IntRange(0, 65535)
@@ -39,17 +39,14 @@ def flower(port: int | None, options: tuple[str, ...]) -> None:
 @broker_option
 def gateway(host: str, port: int, webhook_hosts: tuple[str, ...], max_body: int | None) -> None:
     """Serve HTTP and WebSocket, for services in any language."""
-    try:
-        serve = import_module("..gateway", __package__).serve
-    except ModuleNotFoundError as error:
-        raise DefinitionError(f"the gateway needs {error.name}. Run: pip install 'celery-ensemble[gateway]'") from None
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # Secrets have no options, since every user of a host can read its command lines.
-    serve(
+    import_module("..gateway", __package__).serve(
         open_redis(may_be_down=True),
         host,
         port,
-        token=os.environ.get("ENSEMBLE_TOKEN") or None,
+        token=os.environ.get("ENSEMBLE_TOKEN"),
         webhook_hosts=webhook_hosts,
-        webhook_secret=os.environ.get("ENSEMBLE_WEBHOOK_SECRET") or None,
-        **({} if max_body is None else {"max_body": max_body}),
+        webhook_secret=os.environ.get("ENSEMBLE_WEBHOOK_SECRET"),
+        max_body=max_body,
     )
