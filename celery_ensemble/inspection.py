@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from heapq import nlargest
+from operator import itemgetter
 from typing import Any
 
 from .orchestration.events import moment
@@ -157,8 +158,8 @@ def _limit(found: Mapping[str, Any]) -> LimitInfo:
     )
 
 
-def _page(broker: Broker, name: str, offset: int, count: int) -> list[tuple[float, str]]:
-    flat = broker.call("index", names=[name], offset=offset, count=count, newest=True)["pages"][0]
+def _rows(flat: Sequence[str]) -> list[tuple[float, str]]:
+    """The times and members of a page of an index."""
     return list(zip(map(float, list(flat)[1::2]), list(flat)[::2], strict=True))
 
 
@@ -166,14 +167,10 @@ def jobs(
     broker: Broker, ensemble: str | None = None, state: JobState | None = None, limit: int = 50, offset: int = 0
 ) -> list[JobSummary]:
     """Requests, delegations too, with the one whose state changed last first."""
-    queues = [ensemble] if ensemble else broker.call("index", names=["queue-names"], offset=0, count=1000)["pages"][0]
-    queues = queues if ensemble else list(queues)[::2]
-    names = [f"jobs:{queue}:{each}" for queue in queues for each in ([state] if state else JobState)]
-    if len(names) == 1:
-        newest = _page(broker, names[0], offset, limit)
-    else:
-        newest = nlargest(offset + limit, (row for name in names for row in _page(broker, name, 0, offset + limit)))
-        newest = newest[offset:]
+    queues, states = [ensemble] if ensemble else None, [state] if state else list(JobState)
+    pages = broker.call("listing", queues=queues, states=states, offset=offset, count=limit)["pages"]
+    # Ties stay in the script's order, or a job could be on two pages.
+    newest = nlargest(limit, (row for page in pages for row in _rows(page)), key=itemgetter(0))
     return [_summary(entry["job"]) for entry in broker.read(job_id for _, job_id in newest) if entry]
 
 
@@ -200,7 +197,8 @@ def reviews(broker: Broker, limit: int = 50, offset: int = 0) -> list[PendingRev
 def dead_letters(broker: Broker, limit: int = 50, offset: int = 0) -> list[DeadLetter]:
     """Newest first."""
     letters = []
-    for at, letter_id in _page(broker, "dead", offset, limit):
+    page = broker.call("index", names=["dead"], offset=offset, count=limit, newest=True)["pages"][0]
+    for at, letter_id in _rows(page):
         if "text" in (found := broker.call("dead", id=letter_id)):
             task = None
             with suppress(ValueError, LookupError, TypeError):

@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
-from typing import Any
 
 from ..queues.records import JobState, StoredJob, from_ranges
 
@@ -22,6 +20,15 @@ def name_of(job: StoredJob) -> str:
     return job["task"] if job["kind"] == "share" else job["name"]
 
 
+def is_blocked(job: StoredJob) -> bool:
+    """It starts after others."""
+    return "blocks" in job and job["state"] == "WAITING"
+
+
+def _stem(name: str) -> str:
+    return name.rstrip("0123456789-_. ")
+
+
 @dataclass(eq=False)
 class Box:
     jobs: Sequence[StoredJob]
@@ -34,8 +41,12 @@ class Box:
         names = [name_of(job) for job in self.jobs]
         if len(names) == 1:
             return names[0]
-        stem = commonprefix(names).rstrip("0123456789").rstrip("-_. ")
-        return f"{len(names):,} \N{MULTIPLICATION SIGN} {stem}" if len(stem) > 2 else f"{len(names):,} jobs"
+        stem, *others = set(map(_stem, names))
+        return f"{len(names):,} jobs" if others or not stem else f"{len(names):,} \N{MULTIPLICATION SIGN} {stem}"
+
+    @property
+    def begun(self) -> bool:
+        return not all(map(is_blocked, self.jobs))
 
     @property
     def states(self) -> list[tuple[str, int]]:
@@ -75,11 +86,10 @@ def _waits(children: Sequence[StoredJob]) -> tuple[dict[str, tuple[Hashable, ...
     waits: dict[str, tuple[Hashable, ...]] = {}
     for job in children:
         step = job.get("step", 0)
-        after: Any = job.get("after")
         for wait in (*job.get("joins", ()), f"step {step}"):
             members[wait].append(job)
-        if after:
-            waits[job["id"]] = tuple(after)
+        if "after" in job:
+            waits[job["id"]] = tuple(job["after"])
         elif needs := tuple(job.get("needs", ())):
             waits[job["id"]] = (needs,)
             if needs not in members:
@@ -108,7 +118,7 @@ def _boxes(steps: Sequence[Sequence[StoredJob]], waits: Mapping[str, Hashable]) 
         return [Box([job]) for job in jobs]
     alike = defaultdict(list)
     for job in jobs:
-        alike[waits[job["id"]], name_of(job).rstrip("0123456789").rstrip("-_. ")].append(job)
+        alike[waits[job["id"]], _stem(name_of(job))].append(job)
     if len(alike) > MOST_ROWS:
         alike.clear()
         for job in jobs:

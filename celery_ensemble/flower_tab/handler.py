@@ -14,7 +14,8 @@ from . import wording
 from .source import Source
 
 POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'self'"
-_FAULTS: list[tuple[type[Exception], int, str]] = [
+Fault = tuple[type[Exception], int, str]
+_FAULTS: list[Fault] = [
     (BrokerUnavailable, 503, "Redis cannot be reached"),
     (JobNotFound, 404, "Not found"),
     (EnsembleError, 409, "That was refused"),
@@ -94,7 +95,7 @@ class Handler(BaseHandler):
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", (None, None))[1]
-        faults = [*_FAULTS, (HTTPError, status_code, "That was refused")]
+        faults: list[Fault] = [*_FAULTS, (HTTPError, status_code, "That was refused")]
         fault = next((each for each in faults if isinstance(error, each[0])), None)
         if fault is None or status_code == 401:
             return super().write_error(status_code, **details)  # type: ignore[no-any-return]

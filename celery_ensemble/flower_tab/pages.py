@@ -55,7 +55,8 @@ class Queues(Page):
         overview = await self.source.ask(inspection.overview)
         samples = [*self.source.samples, Sample.of(overview)]
         plots = {queue.name: plot.depth(samples, queue.name) for queue in overview.queues}
-        self.show("queues", live=True, overview=overview, plots=plots)
+        busy_first = sorted(overview.queues, key=lambda queue: not plots[queue.name].peak)
+        self.show("queues", live=True, overview=overview, queues=busy_first, plots=plots)
 
 
 class Jobs(Page):

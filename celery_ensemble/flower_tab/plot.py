@@ -13,6 +13,7 @@ class Plot:
     """Each of `areas` is an SVG path of a level and all above it, so they are drawn from the last."""
 
     areas: Sequence[str]
+    peak: int
     top: int
     seconds: int
 
@@ -35,5 +36,5 @@ def depth(samples: Sequence[Sample], queue: str) -> Plot:
         line = "".join(f"L{x:.2f} {100 - sum(levels[:count]) / top * 100:.1f}" for x, levels in stretch)
         return f"M{stretch[0][0]:.2f} 100{line}V100Z"
 
-    counts = range(1, len(samples[-1].depths[queue]) + 1)
-    return Plot(["".join(area(stretch, count) for stretch in stretches) for count in counts], top, seconds)
+    counts = range(1, len(samples[-1].depths[queue]) + 1) if peak else ()
+    return Plot(["".join(area(stretch, count) for stretch in stretches) for count in counts], peak, top, seconds)

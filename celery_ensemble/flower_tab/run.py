@@ -134,9 +134,10 @@ def _reviews(broker: Broker, job: StoredJob, seen: Sequence[StoredJob]) -> list[
 def _cause(broker: Broker, job: StoredJob) -> tuple[str, str] | None:
     """The id and name of the job beneath this one where its failure began."""
     cause = job
-    while (
-        cause["state"] in ("FAILED", "REJECTED") and "failed" in cause and (found := _read(broker, [cause["failed"]]))
-    ):
+    while "error" in cause and "failed" in cause and (found := _read(broker, [cause["failed"]])):
+        # A doer may have caught its child's error, and then failed for another reason.
+        if "error" not in found[0] or found[0]["error"]["message"] not in cause["error"]["message"]:
+            break
         cause = found[0]
     return None if cause is job else (cause["id"], name_of(cause))
 

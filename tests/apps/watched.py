@@ -22,7 +22,8 @@ def answer(prompt):
     return "Your club sandwich will be at room 205 in 25 minutes. The total is 24.50, charged to your room."
 
 
-model = ScriptedModel(answer, price=Price(input=40, output=160), rate_limit=RateLimit(requests=500, concurrent=8))
+limit = RateLimit(requests=500, concurrent=8, key="<b class=injected>provider</b>")
+model = ScriptedModel(answer, price=Price(input=40, output=160), rate_limit=limit)
 kitchen = Ensemble("kitchen", model=model, shares={"prepare-meal": Task("Prepare this meal: {input}")})
 
 order = Task("Read the order", name="read-order", handler=taking(0.1, "Club sandwich"))
@@ -41,7 +42,7 @@ def read_file(ctx):
     return Path(ctx.inputs["input"]).read_text()
 
 
-@tool(name="echo")
+@tool
 def refuse(text: str) -> str:
     raise ValueError(text)
 
@@ -49,10 +50,18 @@ def refuse(text: str) -> str:
 @doer
 async def complain(ctx, text: str) -> str:
     """Fails, one level down."""
+    await ctx.sleep(0.001)
     return await ctx.submit(refuse, text)
 
 
-archive = Ensemble("archive", [Task("Read a file", handler=read_file)], shares={"complain": complain})
+@tool
+def hold(path: str) -> None:
+    """Keeps a slot until the file is there."""
+    while not Path(path).exists():
+        time.sleep(0.02)
+
+
+archive = Ensemble("archive", [Task("Read a file", handler=read_file)], shares={"complain": complain, "hold": hold})
 
 opening = Task("Open the books", name="open-books", handler=lambda ctx: "open")
 rooms = [Task("Count a room", name=f"count-room-{n}", handler=lambda ctx: "1", context=[opening]) for n in range(998)]
