@@ -15,7 +15,7 @@ from .flow import Flow, Park
 from .listeners import notify
 from .models import Grade, Model, RateLimit, pick
 from .prompts import ModelBusy, Prompt, Reply, RequestedCall
-from .provider import estimate_tokens
+from .provider import estimate_tokens, prepare
 
 SERVER_ERRORS, REFUSALS = 6, 30
 LONG_REPLY = 16_000  # tokens that a budget allows for, until it has seen some replies
@@ -44,6 +44,7 @@ class ModelCall:
     def attempt(self, prompt: Prompt, again: bool) -> str | Park:
         """Returns the reply as it is journalled, or what to wait for. `again` means it replaces a reply."""
         flow, need = self.flow, self._need(prompt)
+        prepare(self.model)
         if refusal := flow.broker.call("acquire", token=flow.token, need=need).get("refusal"):
             return self._refused(refusal, need)
         try:

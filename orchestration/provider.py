@@ -9,6 +9,7 @@ from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from .models import Model
 
-__all__ = ["complete", "estimate_tokens"]
+__all__ = ["complete", "estimate_tokens", "prepare"]
 
 _DEFAULT_URL = "https://api.openai.com/v1"
 _MOST_CONNECTIONS = 10_000
@@ -66,6 +67,12 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(_clients))
 
 # The optional fields that each server and model has rejected.
 _unsupported: dict[tuple[str, str], set[str]] = {}
+
+
+def prepare(model: "Model") -> None:
+    """The import takes a second. Calls that spent it holding permits would reach the server in a bunch."""
+    if _Access.of(model).url.startswith("http"):
+        import_module("openai")
 
 
 async def complete(model: "Model", prompt: Prompt, on_text: Callable[[str], None] | None) -> Reply:

@@ -148,7 +148,8 @@ def test_usage_and_cost_add_up_in_metrics_and_in_the_record():
     ]
     tasks = [Task("Think", tools=[quick_question]), Task("Count", name="count", handler=lambda ctx: 1), Task("Sum")]
     with FakeProvider(script) as server:
-        with fleet(Ensemble("sums", tasks, model=Model("m", base_url=server.url, price=PRICE))) as test:
+        model = Model("m", base_url=server.url, price=PRICE)
+        with fleet(Ensemble("sums", tasks, model=model)) as test:
             job = test.client.submit("sums")
             out, record = job.result(30), job.record()
     assert (out.metrics.input_tokens, out.metrics.output_tokens, out.metrics.model_calls) == (327, 43, 4)

@@ -246,6 +246,19 @@ def test_a_permit_that_no_worker_takes_up_lapses():
         assert states(jobs) == ["COMPLETED"] * 2
 
 
+def test_a_claim_that_is_given_back_unrun_keeps_its_permit():
+    model = Timed(rate_limit=ONE_A_MINUTE)
+    with fleet(asker(model)) as test:
+        jobs = ask(test, "ab")
+        test.drain()
+        test.advance(65)
+        feed = test._runner._feed
+        (claim,) = feed.take(1)
+        feed.release([claim])
+        test.drain()
+        assert (states(jobs), held(test)) == (["COMPLETED"] * 2, [])
+
+
 @pytest.mark.parametrize("woken", [False, True], ids=["in line", "holding a permit"])
 def test_a_cancelled_call_gives_up_its_place(woken):
     model = Timed(rate_limit=RateLimit(requests=1, concurrent=1))

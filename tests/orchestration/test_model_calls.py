@@ -1,3 +1,6 @@
+import resource
+from dataclasses import replace
+
 import pytest
 from pydantic import BaseModel, Field
 
@@ -156,3 +159,13 @@ def test_a_tasks_own_model_wins_and_a_quick_question_is_small():
     assert Ensemble("graded", [Task("Who?", model=ScriptedModel(["own"]))], model=models).run().raw == "own"
     assert quick_question.with_model(models).run("Who?") == "SMALL"
     assert quick_question.with_model(models).run("Who?", grade=Grade.LARGE) == "LARGE"
+
+
+def test_a_low_limit_on_open_files_is_raised(model):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, before[1]))
+    try:
+        quick_question.with_model(replace(model, api_key="a-client-of-its-own")).run("Why?")
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 512
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)

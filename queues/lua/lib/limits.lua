@@ -65,19 +65,25 @@ do
     end
   end
 
-  -- A permit is held under the job's id while it waits for a worker, and then under the lease's token.
-  local function grant(all, job, need, holder)
+  local function grant(all, job, need)
     local permit = {need = {tokens = need.tokens, cost = need.cost}, limits = {}, budgets = {}}
     for _, gate in ipairs(all) do
       if gate.owner then
         table.insert(permit.budgets, Budgets.take(gate.owner, need))
       else
-        table.insert(permit.limits, Rates.take(gate.limit, need, holder == job.id and lane_of(job) or nil))
+        table.insert(permit.limits, Rates.take(gate.limit, need))
       end
     end
-    call('HSET', PERMITS, holder, encode(permit))
     job.permit = true
     Records.save(job)
+    return permit
+  end
+
+  -- A permit is kept under the job's id while it waits for a worker, and then under the lease's token.
+  local function await_worker(job, permit)
+    for _, share in ipairs(permit.limits) do Rates.pile(share, lane_of(job)) end
+    call('HSET', PERMITS, job.id, encode(permit))
+    Timers.set('permit ' .. job.id, UNCLAIMED_FOR)
   end
 
   local function leave(job)
@@ -139,8 +145,7 @@ do
         if wait then return true end
         local gate, place = obstacle(all, job, job.need)
         if not gate then
-          grant(all, job, job.need, job.id)
-          Timers.set('permit ' .. job.id, UNCLAIMED_FOR)
+          await_worker(job, grant(all, job, job.need))
           wake(job)
         elseif not move(job, gate, place > here) then
           return true
@@ -166,7 +171,7 @@ do
     end
     gate = obstacle(all, job, need)
     if gate then return {gate = gate.name} end
-    grant(all, job, need, job.token)
+    call('HSET', PERMITS, job.token, encode(grant(all, job, need)))
   end
 
   -- A request's first calls are as old as the request, so that it does not wait out its promotion at each,
@@ -199,6 +204,15 @@ do
   function Limits.take_up(job, token)
     local permit = remove_permit(job.id)
     if permit then call('HSET', PERMITS, token, encode(permit)) else job.permit = nil end
+  end
+
+  -- For a claim that its worker gives back unrun. Its call has waited its turn, and keeps the permit.
+  function Limits.put_back(job, token)
+    local text = job.permit and call('HGET', PERMITS, token)
+    if not text then return false end
+    call('HDEL', PERMITS, token)
+    await_worker(job, decode(text))
+    return true
   end
 
   -- Ends a permit: what was reserved gives way to what was used.

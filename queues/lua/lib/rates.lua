@@ -63,11 +63,10 @@ do
     end
   end
 
-  -- Returns the call's share. It has a lane for as long as its permit waits for a worker.
-  function Rates.take(limit, need, lane)
-    local found, share = state(limit.key), {key = limit.key, lane = lane}
+  -- Returns the call's share.
+  function Rates.take(limit, need)
+    local found, share = state(limit.key), {key = limit.key}
     found.busy, found.debt.requests = found.busy + 1, found.debt.requests + 1
-    if lane then found.unclaimed[lane] = found.unclaimed[lane] + 1 end
     if limit.tokens then
       -- A slice outlasts its period a little, since the provider sees a call later than we do.
       local step, window = math.ceil(limit.per / SLICES), found.window
@@ -77,6 +76,12 @@ do
       found.debt.tokens = found.debt.tokens + share.tokens
     end
     return share
+  end
+
+  -- A share has a lane for as long as its permit waits for a worker.
+  function Rates.pile(share, lane)
+    local unclaimed = state(share.key).unclaimed
+    share.lane, unclaimed[lane] = lane, unclaimed[lane] + 1
   end
 
   function Rates.claim(share)
