@@ -33,7 +33,7 @@ class Source:
     def __init__(self, broker: Broker) -> None:
         self.samples: deque[Sample] = deque(maxlen=KEPT // EVERY)
         self._broker = broker
-        # Flower's own threads all hang while Redis is away, which is when the tab has to say so.
+        # Flower's own threads may all be waiting for Redis just when the tab has to say that it is away.
         self._threads = ThreadPoolExecutor(8, "ensembles-tab")
 
     async def ask(self, read: Callable[Concatenate[Broker, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
