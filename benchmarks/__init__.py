@@ -1,0 +1,1 @@
+"""Measures the product beside stock Celery and Dramatiq. `./dev bench` runs it."""

@@ -1,0 +1,58 @@
+"""Prints every figure as Markdown. Linux only, since it reads /proc."""
+
+import argparse
+import statistics
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import chart, compare
+from tests.support.servers import RedisServer
+
+SUITES = ("compare", "events", "scale", "doers", "recovery", "limits", "in_flight", "listings")
+
+
+def spread(seconds: list[float]) -> str:
+    scale, unit, digits = (1, "s", 2) if statistics.median(seconds) >= 0.1 else (1000, "ms", 1)
+    middle, low, high = (f"{each(seconds) * scale:.{digits}f}" for each in (statistics.median, min, max))
+    return f"{middle} {unit} ({low} to {high})"
+
+
+def run_comparison(events: bool, rounds: int, chart_path: Path) -> None:
+    with RedisServer() as server:
+        rows = compare.rows(compare.sample(server, events, rounds))
+    print("| Work | Baseline | Ours | Ratio | Must reach |\n|-|-|-|-|-|")
+    for row in rows:
+        verdict = (
+            "" if row.target is None else f"{row.target}x, " + ("met" if row.ratio >= row.target else "**missed**")
+        )
+        times = f"{row.baseline} {spread(row.theirs)} | {row.ours} {spread(row.mine)}"
+        print(f"| {row.work} | {times} | {row.ratio:.2f}x | {verdict} |")
+    if not events:
+        bars = [
+            (row.work, row.ratio)
+            for row in rows
+            if (row.baseline, row.ours) == ("stock solo", "solo") and "(" not in row.work
+        ]
+        chart_path.write_text(chart.draw("Speed against stock Celery, two solo workers each", bars))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("./dev bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default, all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, default=Path(__file__).parents[1] / "docs" / "benchmarks.svg")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    for suite in options.suites or SUITES:
+        print(f"\n## {suite}\n", flush=True)
+        if suite in ("compare", "events"):
+            run_comparison(suite == "events", options.rounds, options.chart)
+        else:
+            figures = import_module(f"benchmarks.{suite}").run()
+            print(
+                "| Measure | Result (target) |\n|-|-|", *(f"| {name} | {value} |" for name, value in figures), sep="\n"
+            )
+
+
+main()

@@ -1,0 +1,90 @@
+"""The same work for each contender. Each function returns seconds."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from celery import chain, chord
+
+from benchmarks.apps.actors import make_actor
+from benchmarks.fleets import Fleet, until
+from celery_ensemble import Client, WorkRequest
+
+DRAINED = 4000
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def wait_for_keys(fleet: Fleet, keys: Sequence[str]) -> float:
+    """Results are looked for in Redis itself, so that no contender pays for a slow client."""
+    until(lambda: fleet.redis.exists(keys[-1]))
+    return until(lambda: fleet.redis.exists(*keys) == len(keys))
+
+
+def _drain(fleet: Fleet, send: Callable[[], str]) -> float:
+    """From the first result to the last, of a queue that was filled while the workers were paused."""
+    with fleet.paused():
+        keys = [send() for _ in range(DRAINED)]
+    start = until(lambda: fleet.redis.exists(*keys[:10]), 0.001)
+    return wait_for_keys(fleet, keys) - start
+
+
+def _result_key(result: object) -> str:
+    key = f"celery-task-meta-{result}"
+    result.backend.result_consumer.cancel_for(result.id)
+    return key
+
+
+def drain(fleet: Fleet) -> float:
+    return _drain(fleet, lambda: _result_key(fleet.app.tasks["noop"].delay()))
+
+
+def drain_actors(fleet: Fleet) -> float:
+    actor, backend = make_actor(fleet.url)
+    return _drain(fleet, lambda: backend.build_message_key(actor.send()))
+
+
+def stock_chord(fleet: Fleet, width: int) -> float:
+    noop = fleet.app.tasks["noop"]
+    start = time.perf_counter()
+    result = chord([noop.si() for _ in range(width)], noop.si(), app=fleet.app)()
+    return wait_for_keys(fleet, [f"celery-task-meta-{result}"]) - start
+
+
+def stock_chains(fleet: Fleet, count: int, length: int) -> float:
+    noop = fleet.app.tasks["noop"]
+    start = time.perf_counter()
+    results = [chain(*(noop.s() for _ in range(length)), app=fleet.app)() for _ in range(count)]
+    return wait_for_keys(fleet, [f"celery-task-meta-{result}" for result in results]) - start
+
+
+def runs(fleet: Fleet, shape: str, count: int = 1) -> float:
+    index = f"ensemble:jobs:{shape}:COMPLETED"
+    before = fleet.redis.zcard(index)
+    with Client(fleet.url) as client:
+        start = time.perf_counter()
+        client.submit_many(shape, [WorkRequest() for _ in range(count)])
+        return until(lambda: fleet.redis.zcard(index) == before + count) - start
+
+
+def delay_loop(fleet: Fleet) -> float:
+    noop = fleet.app.tasks["noop"]
+    return timed(lambda: [noop.apply_async((number,), queue="unserved") for number in range(DRAINED)])
+
+
+def submit_many(fleet: Fleet) -> float:
+    with Client(fleet.url) as client:
+        return timed(lambda: client.submit_many("unserved", [WorkRequest("noop", n) for n in range(DRAINED)]))
+
+
+def round_trips(once: Callable[[], object], count: int = 500) -> tuple[float, float]:
+    """The median and the 99th percentile, with a pause before each so that the workers are idle."""
+    times = []
+    for _ in range(count):
+        time.sleep(0.003)
+        times.append(timed(once))
+    times.sort()
+    return times[count // 2], times[count * 99 // 100]
