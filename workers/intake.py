@@ -25,6 +25,7 @@ from ..queues.feed import Feed, Presence
 from ..queues.records import Claim
 from ..queues.store import log
 from .attachment import attachment_of
+from .handover import in_pool
 from .requests import Leased, LeasedMessage, leased
 from .tasks import GATHER, STEP, Run
 
@@ -85,7 +86,7 @@ class Intake(bootsteps.StartStopStep):
         claims = []
         for token, request in tuple(self.requests.items()):
             # In a warm shutdown the pool may yet run it. What it does not goes back when the feed closes.
-            if not request.time_start and state.should_stop is None and self.requests.pop(token, None):
+            if not in_pool(request, consumer.pool) and state.should_stop is None and self.requests.pop(token, None):
                 claims += [self.feed.held[token]] if token in self.feed.held else []
         self.feed.give_back(claims)
 

@@ -20,13 +20,13 @@ QUICK_START = ("--without-mingle", "--without-gossip")
 class Worker:
     """Serves `app`, a module that reads its broker from CELERY_BROKER_URL, until the block ends."""
 
-    def __init__(self, app, url, *options, env=None, wait=True):
+    def __init__(self, app, url, *options, env=None, wait=True, cwd=ROOT):
         self.name = f"{uuid.uuid4().hex[:8]}@test"
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lasts as long as the worker)
         command = [sys.executable, "-m", "celery", "-A", app, "worker", "-n", self.name, *QUICK_START, *options]
         self.process = subprocess.Popen(
             command,
-            cwd=ROOT,
+            cwd=cwd,
             env={**os.environ, "CELERY_BROKER_URL": url, "C_FORCE_ROOT": "1", **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
