@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from .client import Client, Job, patience
+from .client import Client, Job, event_id, patience
 from .link import Link
 from .orchestration.attempt import in_thread
 from .orchestration.ensemble import Ensemble
@@ -42,9 +42,10 @@ def _submitting(
 
 
 async def wait_for(
-    link: Link, news: str, job_id: str, look: Callable[[float], T | None], timeout: float | None
+    link: Link, news: str, job_id: str, look: Callable[[float], T | None], timeout: float | None, first: bool = True
 ) -> T | None:
-    """Look until something is found. `look` is told how long it may itself wait."""
+    """Look until something is found. `look` is told how long it may itself wait.
+    An outage is raised only at the `first` look, or when the time ends in one."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
     end = time.monotonic() + (float("inf") if timeout is None else timeout)
 
@@ -52,7 +53,7 @@ async def wait_for(
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(changed.set)
 
-    watching, first = link.watch(news, job_id, wake), True
+    watching = link.watch(news, job_id, wake)
     with watching or nullcontext():
         while True:
             changed.clear()
@@ -69,7 +70,9 @@ async def wait_for(
                 return found
             first = False
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), min(left, 1 if watching else 0.05))
+                # On Python 3.11, asyncio.wait_for can swallow a cancellation.
+                async with asyncio.timeout(min(left, 1 if watching else 0.05)):
+                    await changed.wait()
 
 
 class AsyncJob:
@@ -92,14 +95,16 @@ class AsyncJob:
         return await self._finished(self._blocking._link.response, timeout)
 
     async def events(self, after: int | None = None) -> AsyncIterator[Event]:
-        link, seen, ended = self._blocking._link, int(after or 0), False
+        link, seen, ended = self._blocking._link, event_id(after), False
 
         def look(timeout: float) -> tuple[list[Event], bool] | None:
             found = link.events(self.id, seen, timeout)
             return found if any(found) else None
 
+        first = True
         while not ended:
-            events, ended = await wait_for(link, "events", self.id, look, patience(None)) or ([], False)
+            events, ended = await wait_for(link, "events", self.id, look, patience(None), first) or ([], False)
+            first = False
             for event in events:
                 seen = event.id or seen
                 yield event

@@ -1,6 +1,7 @@
 """Submits work and follows it, from a process that has none of the workers' code."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -19,12 +20,13 @@ from .orchestration.results import EnsembleOutput
 from .orchestration.reviews import Decision, PendingReview
 from .queues.broker import Broker
 from .queues.durations import Duration, seconds
-from .queues.errors import EnsembleError, InvalidRequest
+from .queues.errors import BrokerUnavailable, EnsembleError, InvalidRequest
 from .queues.priority import Priority
 from .queues.redis_store import RedisStore, default_url
 from .queues.requests import DeliverySpec, WorkRequest, WorkResponse, check_name
 
 T = TypeVar("T")
+OUTAGE_PAUSE = 0.5
 
 
 def connect(url: str | None, token: str | None = None) -> Link:
@@ -49,6 +51,12 @@ def patience(timeout: Duration | None) -> float | None:
             "Use a NetworkTask, or ctx.submit in a doer: those park."
         )
     return limit
+
+
+def event_id(after: int | None) -> int:
+    if not str(after or 0).isdecimal():
+        raise InvalidRequest(f"after is {after!r}. Give the id of an event.")
+    return int(after or 0)
 
 
 class Job:
@@ -91,10 +99,18 @@ class Job:
         return self._link.record(self.id)
 
     def events(self, after: int | None = None) -> Iterator[Event]:
-        """Its events from the first, or from `after` an event's id, until it has finished."""
-        seen, ended = int(after or 0), False
+        """Its events from the first, or from `after` an event's id, until it has finished.
+        Once they have begun, they outlast an outage."""
+        seen, ended, begun = event_id(after), False, False
         while not ended:
-            events, ended = self._link.events(self.id, seen, patience(None))
+            try:
+                events, ended = self._link.events(self.id, seen, patience(None))
+            except BrokerUnavailable:
+                if not begun:
+                    raise
+                time.sleep(OUTAGE_PAUSE)
+                continue
+            begun = True
             yield from events
             seen = events[-1].id or seen if events else seen
 
@@ -150,6 +166,8 @@ class Client:
         return [Job(self._link, each.request_id, known) for each in requests]
 
     def job(self, job_id: str, ensemble: Ensemble | None = None) -> Job:
+        if not isinstance(job_id, str):
+            raise InvalidRequest(f"the job's id is {job_id!r}. Give it as text.")
         return Job(self._link, job_id, ensemble)
 
     def reviews(self, ensemble: str | None = None, job_id: str | None = None) -> list[PendingReview]:

@@ -1,9 +1,14 @@
 """`Ensemble.start()`: an ensemble served from background threads of this process."""
 
+import secrets
 import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from importlib import import_module
 from typing import Self
 
@@ -12,16 +17,18 @@ from .orchestration.attempt import in_thread
 from .orchestration.ensemble import Ensemble
 from .orchestration.host import Host, LocalHost
 from .queues.broker import Broker
-from .queues.errors import EnsembleError
+from .queues.errors import InvalidRequest, RequestConflict
 from .queues.priority import queue_settings
 from .queues.records import JobState
 from .queues.redis_store import RedisStore
 from .queues.requests import WorkRequest, WorkResponse
 from .queues.store import log
-from .queues.transport import Transport
+from .queues.transport import BrokerTransport, Transport
 from .workers.app import UP_TO_HIGH
 from .workers.local import decide_here, local_broker
 from .workers.runner import SLOTS, Runner
+
+GLANCE, PATIENCE = 0.2, 30
 
 
 class Service:
@@ -50,7 +57,8 @@ class Service:
             if port is not None:
                 serving = import_module(".gateway", __package__).serve_in_background
                 self.port = stack.enter_context(serving(link, host, port, only=ensemble.name))
-            if transport:
+            served = isinstance(transport, BrokerTransport) and transport.is_queue(ensemble.name, broker.store)
+            if transport is not None and not served:
                 stack.callback(_Bridge(ensemble.name, transport, link).stop)
             self._running = stack.pop_all()
 
@@ -69,49 +77,67 @@ class _Bridge:
 
     def __init__(self, ensemble: str, transport: Transport, link: BrokerLink) -> None:
         self._ensemble, self._transport, self._link = ensemble, transport, link
-        self._stopping = threading.Event()
+        # On Redis, a request that is delivered again finds its job, even after a restart.
+        # The broker in memory is the whole process's, where two transports may well use one id.
+        self._prefix = ensemble if link.broker.store.durable else f"{ensemble}:{secrets.token_hex(4)}"
+        self._stopping, self._give_up = threading.Event(), float("inf")
         self._room = threading.Semaphore(SLOTS)
+        self._answering: set[Future[None]] = set()
         self._receiving = in_thread(self._receive)
 
     def _receive(self) -> None:
         while not self._stopping.is_set():
-            if not self._room.acquire(timeout=0.2):
+            if not self._room.acquire(timeout=GLANCE):
                 continue
             try:
-                request = self._transport.receive(0.2)
+                request = self._transport.receive(GLANCE)
             except Exception:
                 log.exception("The transport of %r could not receive", self._ensemble)
                 request = None
                 self._stopping.wait(1)
             if request:
-                in_thread(partial(self._answer, request))
+                answering = in_thread(partial(self._answer, request))
+                self._answering.add(answering)
+                answering.add_done_callback(self._answering.discard)
             else:
                 self._room.release()
 
     def _answer(self, request: WorkRequest) -> None:
-        # On the transport's own Redis, the request's id is taken already.
-        own = replace(
-            request,
-            request_id=f"{self._ensemble}:{request.request_id}".replace("~", ".")[-200:],
-            delivery=None,
-        )
-        try:
+        with ExitStack() as room:
+            room.callback(self._room.release)
             response = None
-            try:
-                self._link.submit(self._ensemble, [own])
-                while response is None and not self._stopping.is_set():
-                    response = self._link.response(own.request_id, 0.2)
-            except EnsembleError as error:
-                response = WorkResponse(own.request_id, JobState.FAILED, error=str(error))
-            if response:
-                self._transport.deliver(replace(response, request_id=request.request_id))
-        except Exception:
-            log.exception("The transport of %r could not deliver %r", self._ensemble, request.request_id)
-        finally:
-            self._room.release()
+            while time.monotonic() < self._give_up:
+                try:
+                    response = response or self._response(request, room.close)
+                    if response is None:
+                        break
+                    return self._transport.deliver(replace(response, request_id=request.request_id))
+                except Exception:
+                    log.exception("The transport of %r could not answer %r", self._ensemble, request.request_id)
+                    if self._stopping.wait(1):
+                        break
+        if isinstance(self._transport, BrokerTransport):
+            self._transport.give_back(request.request_id)
+
+    def _response(self, request: WorkRequest, make_room: Callable[[], None]) -> WorkResponse | None:
+        """None if the service stops first."""
+        job_id = f"{self._prefix}:{request.request_id}"
+        if len(job_id) > 200 or "~" in job_id:
+            job_id = f"{self._prefix}:{sha256(job_id.encode()).hexdigest()}"
+        try:
+            self._link.submit(self._ensemble, [replace(request, request_id=job_id, delivery=None)])
+        except (InvalidRequest, RequestConflict) as error:
+            return WorkResponse(job_id, JobState.FAILED, error=str(error))
+        while not (response := self._link.response(job_id, GLANCE)) and time.monotonic() < self._give_up:
+            if self._link.broker.get(job_id)["job"]["shown"] == JobState.WAITING:
+                make_room()
+                if self._stopping.is_set():
+                    break
+        return response
 
     def stop(self) -> None:
+        """Answer what was received, unless it is parked or takes too long."""
+        self._give_up = time.monotonic() + PATIENCE
         self._stopping.set()
         self._receiving.result()
-        for _ in range(SLOTS):
-            self._room.acquire()
+        wait(self._answering.copy())

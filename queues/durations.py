@@ -21,4 +21,5 @@ def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
 
 
 def millis(value: float) -> int:
-    return math.ceil(value * 1000)
+    # 16.1 * 1000 is a little over 16100.
+    return math.ceil(round(value * 1000, 6))

@@ -30,9 +30,14 @@ class AgingPolicy:
     interval: timedelta | None = None
     ceiling: Priority = Priority.CRITICAL
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ceiling", Priority(self.ceiling))
+        if self.interval is not None:
+            seconds(self.interval, "the aging interval")
+
     @classmethod
     def every(cls, interval: Duration, ceiling: Priority = Priority.CRITICAL) -> "AgingPolicy":
-        return cls(timedelta(seconds=seconds(interval, "the aging interval")), Priority(ceiling))
+        return cls(timedelta(seconds=seconds(interval, "the aging interval")), ceiling)
 
     @classmethod
     def none(cls) -> "AgingPolicy":
@@ -45,10 +50,10 @@ def queue_settings(aging: AgingPolicy | None, capacity: int | None) -> dict[str,
     if aging is not None:
         if not isinstance(aging, AgingPolicy):
             raise DefinitionError(f"aging is {aging!r}. Give AgingPolicy.every(...) or AgingPolicy.none().")
-        interval = aging.interval is not None and millis(aging.interval.total_seconds())
+        interval = aging.interval is not None and millis(seconds(aging.interval, "the aging interval"))
         settings.update(interval=interval, ceiling=int(aging.ceiling))
     if capacity is not None:
-        if not isinstance(capacity, int) or capacity < 1:
+        if type(capacity) is not int or capacity < 1:
             raise DefinitionError(f"capacity is {capacity!r}. Give a whole number of at least 1.")
         settings["capacity"] = capacity
     return settings

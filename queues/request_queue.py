@@ -37,7 +37,7 @@ class RequestQueue:
         self._lock = threading.Lock()
         self._known: set[str] = set()
         self._feeds: dict[str, Feed] = {}
-        self._held: dict[tuple[str, str], Claim] = {}
+        self._held: dict[tuple[str, str], tuple[Claim, float]] = {}
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -75,35 +75,54 @@ class RequestQueue:
             if name not in self._feeds:
                 feed = Feed(self._broker, "request-queue", lambda: [name], None)
                 self._open(name)
-                feed.start()
+                if self._broker.store.durable:  # In memory no lease lapses, so no thread need renew it.
+                    feed.start()
                 self._feeds[name] = feed
-        feed = self._feeds[name]
+            feed = self._feeds[name]
         while True:
             with self._lock:
                 claims = feed.take(1)
             for claim in claims:
                 job = claim.get("job", {})
                 if "home" in job and not job["count"]:
-                    self._held[name, job["id"]] = claim
-                    return request_of(job, next(self._broker.read([job["id"]], inputs=True))["input"])
+                    return self._hand_over(feed, claim)
                 feed.release([claim], delay=later(claim))  # A step of a run, or a plain task, is a worker's.
             if not claims:
                 if (left := end - time.monotonic()) <= 0:
                     return None
                 self._broker.wait_for_work([name], min(left, POLL))
 
+    def _hand_over(self, feed: Feed, claim: Claim) -> WorkRequest:
+        job = claim["job"]
+        try:
+            text = claim.get("input") or next(self._broker.read([job["id"]], inputs=True))["input"]
+        except BaseException:
+            feed.give_back([claim])
+            raise
+        self._held[claim["queue"], job["id"]] = (claim, time.monotonic())
+        return request_of(job, text)
+
     def ack(self, name: str, request_id: str) -> None:
-        """The request is done. Store its response first, if it has one."""
-        if claim := self._held.pop((name, request_id), None):
-            self._broker.commit(Commit(claim["token"], request_id, state="COMPLETED"))
+        """The request is done. Store its response first, if it has one. After an error, call this again."""
+        if held := self._held.get((name, request_id)):
+            claim, since = held
+            self._broker.commit(Commit(claim["token"], request_id, millis(time.monotonic() - since), "COMPLETED"))
+            self._held.pop((name, request_id), None)
             self._feeds[name].held.pop(claim["token"], None)
+
+    def _give_back(self, name: str, request_id: str) -> None:
+        if held := self._held.pop((name, request_id), None):
+            self._feeds[name].give_back([held[0]])
 
     def queue_status(self, name: str, request_id: str) -> QueueStatus | None:
         reply = self._broker.call("position", id=request_id)
+        if not self._broker.store.durable:
+            reply.pop("service", None)  # Its clock may not be the one that timed the work.
         return QueueStatus.of(reply) if reply.get("queue") == name else None
 
     def close(self) -> None:
         """Give back what was dequeued and not acknowledged."""
+        self._held.clear()
         while self._feeds:
             self._feeds.popitem()[1].close()
         self._broker.store.close()
@@ -141,3 +160,6 @@ class ResultStore:
             return response_of(self._broker.get(request_id, outputs=True))
         except JobNotFound:
             return None
+
+    def close(self) -> None:
+        self._broker.store.close()

@@ -17,8 +17,10 @@ from .records import FINISHED, Entry, JobState, StoredError, StoredJob
 
 WEBHOOKS = "ensemble-webhooks"
 PATH = "ensemble-path"  # In a trace context: the delegations that led here from another fleet.
+KEYWORDS = "ensemble-keywords"  # In a trace context: the input is a mapping of keyword arguments.
 UNMEASURED_SECONDS = 30
 _ID = re.compile(r'[^~"\\\x00-\x1f\x7f\ud800-\udfff]{1,200}')
+_SERVER = re.compile(r"https?://[^/?#]+")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
@@ -53,11 +55,15 @@ class DeliverySpec:
     address: str | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in DeliveryMethod.__members__:
+        if self.method not in list(DeliveryMethod):
             raise InvalidRequest(f"the delivery method is {self.method!r}. Give STORE, WEBSOCKET or WEBHOOK.")
         object.__setattr__(self, "method", DeliveryMethod(self.method))
-        if self.method is DeliveryMethod.WEBHOOK and not str(self.address).startswith(("http://", "https://")):
+        if self.method is not DeliveryMethod.WEBHOOK:
+            return
+        if not (server := _SERVER.match(str(self.address))):
             raise InvalidRequest("a webhook has no URL. Give an http:// or https:// address.")
+        if "@" in server[0]:
+            raise InvalidRequest("a webhook's URL has credentials, which would be stored in Redis. Remove them.")
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,9 @@ class WorkRequest:
             check_name(self.task, "the name of the request's task")
         if self.deadline is not None:
             seconds(self.deadline, "the request's deadline")
+        for name, kind in (("sender", str), ("delivery", DeliverySpec), ("trace_context", Mapping)):
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise InvalidRequest(f"the request's {name} is a {type(value).__name__}. Give a {kind.__name__}.")
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,11 @@ class WorkResponse:
                 f"a response's status is {self.status!r}. Give COMPLETED, FAILED, REJECTED or CANCELLED."
             )
         object.__setattr__(self, "status", JobState(self.status))
+        for name in ("result", "error"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InvalidRequest(
+                    f"a response's {name} is a {type(value).__name__}. Give text, and any other value as parsed."
+                )
 
 
 @dataclass(frozen=True)
@@ -109,8 +123,10 @@ class QueueStatus:
 
     @classmethod
     def of(cls, reply: Mapping[str, Any]) -> "QueueStatus":
-        each = reply["service"] / 1000 / max(reply["slots"], 1) if "service" in reply else UNMEASURED_SECONDS
-        own = reply["service"] / 1000 if "service" in reply else UNMEASURED_SECONDS
+        own = each = UNMEASURED_SECONDS
+        if "service" in reply:
+            own = reply["service"] / 1000
+            each = own / max(reply["slots"], 1)
         return cls(reply["position"], timedelta(seconds=reply["position"] * each + own))
 
 
@@ -128,6 +144,8 @@ def request_job(ensemble: str, share: str | None, text: str, queue: str | None =
 
 
 def stored_request(ensemble: str, request: WorkRequest, queue: str | None = None) -> tuple[StoredJob, str]:
+    if not isinstance(request, WorkRequest):
+        raise InvalidRequest(f"the request is {repr(request)[:80]}. Give a WorkRequest.")
     text = dump(request.input, f"the input of request {request.request_id!r}")
     job = request_job(ensemble, request.task, text, queue)
     job["id"], job["priority"] = request.request_id, int(request.priority)
@@ -136,6 +154,8 @@ def stored_request(ensemble: str, request: WorkRequest, queue: str | None = None
     if request.trace_context:
         trace = dict(request.trace_context)
         path = str(trace.pop(PATH, "")).split()
+        if trace.pop(KEYWORDS, None):
+            job["keywords"] = True
         job["scope"] = dump({"trace": trace, "path": path}, "the request's trace context")
     if request.sender or request.delivery:
         delivery = request.delivery and [request.delivery.method, request.delivery.address]
@@ -190,6 +210,8 @@ def response_of(entry: Entry) -> WorkResponse | None:
 
 def stored_response(response: WorkResponse) -> dict[str, Any]:
     """The arguments of the script that finishes a job from outside."""
+    if not isinstance(response, WorkResponse):
+        raise InvalidRequest(f"the response is {repr(response)[:80]}. Give a WorkResponse.")
     output = {"raw": response.result, "parsed": response.parsed, "duration_ms": response.duration_ms}
     return {
         "state": response.status,

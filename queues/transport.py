@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 
 from .durations import Duration, seconds
+from .redis_store import RedisStore
 from .request_queue import RequestQueue, ResultStore
 from .requests import WorkRequest, WorkResponse, check_name
+from .store import Store
 
 
 class Transport(ABC):
@@ -29,14 +31,14 @@ class Transport(ABC):
 
     @staticmethod
     def in_memory(ensemble: str) -> "Transport":
-        return _BrokerTransport(ensemble, RequestQueue.priority())
+        return BrokerTransport(ensemble, RequestQueue.priority())
 
     @staticmethod
     def redis(ensemble: str, url: str) -> "Transport":
-        return _BrokerTransport(ensemble, RequestQueue.redis(url))
+        return BrokerTransport(ensemble, RequestQueue.redis(url))
 
 
-class _BrokerTransport(Transport):
+class BrokerTransport(Transport):
     def __init__(self, ensemble: str, queue: RequestQueue) -> None:
         self._name = check_name(ensemble, "the name of a transport's ensemble")
         self._queue, self._store = queue, ResultStore(queue._broker)
@@ -57,3 +59,12 @@ class _BrokerTransport(Transport):
 
     def close(self) -> None:
         self._queue.close()
+
+    def give_back(self, request_id: str) -> None:
+        self._queue._give_back(self._name, request_id)
+
+    def is_queue(self, ensemble: str, store: Store) -> bool:
+        """Whether this is the very queue that an ensemble's workers serve."""
+        own = self._queue._broker.store
+        same = isinstance(own, RedisStore) and isinstance(store, RedisStore) and own.address == store.address
+        return same and own.prefix == store.prefix and self._name == ensemble
