@@ -9,22 +9,13 @@ from celery_ensemble import create_app
 from celery_ensemble.queues import scripts
 from tests.chaos.ensembles import ENSEMBLES
 
-MAIN = "local function main()\n"
-ANY_TOKEN_WILL_DO = """
-do
-  local checked = Leases.get
-  function Leases.get(token)
-    if token ~= args.token then return checked(token) end
-    return checked(token) or {job = args.id}, Records.get(args.id)
-  end
-end
-"""
+TOKEN_CHECK = "job.token == step.token"
 
 
 def remove_token_check():
     whole = scripts.source
-    assert MAIN in whole("commit")
-    broken = whole("commit").replace(MAIN, ANY_TOKEN_WILL_DO + MAIN)
+    assert whole("commit").count(TOKEN_CHECK) == 1, "the commit script has changed: find its token check again"
+    broken = whole("commit").replace(TOKEN_CHECK, "true")
     scripts.source = lambda name: broken if name == "commit" else whole(name)
 
 

@@ -44,10 +44,11 @@ class Fleet:
         self.workers[pool] = Worker("tests.chaos.app", self.proxy.url, *options, env=self._env, wait=False)
 
     def revive(self):
-        """No fault here is a reason for a worker to give up."""
+        """A worker may give up only as Celery's own do, when a child dies before the pool has started."""
         for pool, worker in self.workers.items():
             if worker.process.poll() is not None:
-                self.crashes.append(f"the {pool} worker exited by itself:\n{worker.log[-3000:]}")
+                if "Could not start worker processes" not in worker.log:
+                    self.crashes.append(f"the {pool} worker exited by itself:\n{worker.log[-3000:]}")
                 self._start(pool)
 
     def kill_worker(self):
