@@ -111,7 +111,8 @@ class DoerContext:
 
     async def review(self, review: reviews.Review, text: str) -> str:
         """Returns the text as it was approved or edited. A rejection raises ReviewRejected."""
-        reviews.check_review(review, "ctx.review")
+        if not (isinstance(review, reviews.Review) and isinstance(text, str)):
+            raise DefinitionError(f"ctx.review was given {review!r} and {text!r:.80}. Give Review(prompt) and text.")
         return await reviews.ask(self._flow, review, text)
 
     def now(self) -> datetime:

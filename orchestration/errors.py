@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from ..queues.durations import Duration, seconds
 from ..queues.errors import EnsembleError
@@ -71,7 +71,11 @@ class ErrorInfo:
     @classmethod
     def of(cls, error: BaseException) -> "ErrorInfo":
         trace = "".join(traceback.format_exception(error))
-        return cls(type(error).__name__, _clean(str(error)[:LONGEST_TEXT]), _clean(trace[-LONGEST_TEXT:]))
+        try:
+            message = str(error)
+        except Exception:
+            message = "its own __str__ failed"
+        return cls(type(error).__name__, _clean(message[:LONGEST_TEXT]), _clean(trace[-LONGEST_TEXT:]))
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
@@ -81,7 +85,7 @@ class ErrorInfo:
         for known in _family(ToolError):
             if known.__name__ == self.type:
                 # A subclass's constructor and __str__ may need arguments that were not stored.
-                plain = known if known.__str__ is ToolError.__str__ else _with_plain_text(known)
+                plain = known if known.__str__ is ToolError.__str__ else _with_plain_text(cast(Any, known))
                 return plain.__new__(plain, self.message)
         return ToolError(str(self))
 
@@ -91,7 +95,7 @@ def _clean(text: str) -> str:
 
 
 @cache
-def _with_plain_text(known: Any) -> type[ToolError]:
+def _with_plain_text(known: type[ToolError]) -> type[ToolError]:
     return type(known.__name__, (known,), {"__str__": ToolError.__str__, "__module__": known.__module__})
 
 

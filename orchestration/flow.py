@@ -194,8 +194,11 @@ class Flow:
         return entry["output"]
 
     async def end(self) -> None:
-        """Wait for what was submitted and never awaited. By now the whole journal must have been used."""
+        """Wait for what was submitted after the last await. By now the whole journal must have been used."""
+        unawaited = self.pending
         await self.step()
+        for child in unawaited:
+            child.output()  # Nobody else can hear of its failure.
         if self.position < self.count:
             await self._recall(None)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -94,6 +95,10 @@ class EnsembleOutput:
     metrics: TaskMetrics
     _names: Mapping[Any, str] = field(default_factory=dict, repr=False, compare=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Definitions hold lambdas, so a pickled or copied output knows its tasks only by name."""
+        return {**vars(self), "_names": {}}
+
     @cached_property
     def _by_name(self) -> dict[str, TaskOutput[Any]]:
         return {output.name: output for output in self.task_outputs}
@@ -156,7 +161,7 @@ def stored_output(value: object, what: str, output_type: Any = None) -> dict[str
 def _typed_json(raw: str | None, parsed: Any, output_type: Any, what: str) -> str:
     adapter = structured.adapter(output_type)
     try:
-        typed = _from_text(raw, output_type) if raw is not None and parsed is None else adapter.validate_python(parsed)
+        typed = _from_text(raw, output_type) if raw is not None and parsed is None else _from_value(parsed, output_type)
     except (ValidationError, InvalidInput) as error:
         problems = structured.explain(error) if isinstance(error, ValidationError) else error
         raise InvalidInput(f"{what} does not fit {type_name(output_type)}: {problems}") from None
@@ -174,6 +179,17 @@ def bare(output: Mapping[str, Any]) -> dict[str, Any]:
     return {key: output[key] for key in ("raw", "json", "parsed") if key in output}
 
 
+def _from_value(value: Any, output_type: Any) -> Any:
+    adapter = structured.adapter(output_type)
+    try:
+        return adapter.validate_python(value)
+    except ValidationError:
+        # A strict model takes a date as text only from JSON, and one model may stand in for another.
+        with suppress(InvalidRequest, ValidationError):
+            return adapter.validate_json(dump(value, "it"))
+        raise
+
+
 def _from_text(raw: str, output_type: Any) -> Any:
     try:
         return structured.adapter(output_type).validate_python(raw)
@@ -189,7 +205,7 @@ def value_of(output: Mapping[str, Any], output_type: Any = None) -> Any:
     """The typed value of a stored output or, where it has none, its text."""
     if output.get("json"):
         text = output["raw"]
-    elif output.get("parsed") is not None:
+    elif output.get("parsed") is not None and output_type is not str:
         text = json.dumps(output["parsed"])
     else:
         return output["raw"]

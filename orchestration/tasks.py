@@ -1,5 +1,6 @@
 """Tasks, and the phases that group them."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -69,6 +70,16 @@ def several(values: Any, kind: Any, owner: str, what: str, remedy: str) -> tuple
     return copied
 
 
+def _takes_one(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-ins do not say.
+        pass
+    return True
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Task(Generic[T]):
     """One piece of an ensemble's work, done by its `handler` or else by a model."""
@@ -119,6 +130,11 @@ class Task(Generic[T]):
         if self.handler is not None:
             if not callable(self.handler) and not isinstance(self.handler, Tool):
                 raise DefinitionError(f"{owner} has handler={self.handler!r}. Give a function or a tool.")
+            if callable(self.handler) and not _takes_one(self.handler):
+                raise DefinitionError(
+                    f"the handler of {owner} cannot be called with one argument. "
+                    "Let it take the TaskContext, or make it a tool with @tool."
+                )
             if given := [
                 what
                 for what in _FOR_MODELS

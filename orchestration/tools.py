@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from ..queues.durations import Duration, seconds
@@ -145,7 +146,8 @@ class FunctionTool(Tool[P, R]):
         vars(self).update(retries=retries, timeout=check_policy(owner, retries, timeout))
         self._function, self._review = function, review
         self._parameters = Parameters(function, owner, self._skip)
-        super().__init__(name, description or inspect.getdoc(function) or "", read_only, function.__module__)
+        source = function.func if isinstance(function, partial) else function
+        super().__init__(name, description or inspect.getdoc(source) or "", read_only, source.__module__)
 
     @property
     def _returns(self) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
-from ..orchestration import reviews, tracing
+from ..orchestration import registry, reviews, tracing
 from ..orchestration.attempt import call
 from ..orchestration.ensemble import Ensemble
 from ..orchestration.failures import stored_error
@@ -42,6 +42,10 @@ def finished(
     ensemble: Ensemble, share: str | None, text: str, keywords: bool = False, stop: Callable[[], bool] = bool
 ) -> Iterator[Entry]:
     """Run one request on a queue of its own. Its record lasts as long as the block."""
+    if registry.in_doer.get():
+        raise DefinitionError(
+            f"a doer called run() on {share or ensemble.name!r}, and every replay would repeat that. Use ctx.submit."
+        )
     broker, queue = local_broker(), f"{ensemble.name}@{secrets.token_hex(6)}"
     host = LocalHost(broker, [ensemble], queue)
     job = request_job(ensemble.name, share, text, queue)

@@ -10,7 +10,8 @@ from functools import partial
 from ..orchestration.attempt import in_thread
 from ..orchestration.host import Host
 from ..queues.broker import Broker, later
-from ..queues.feed import Feed, Presence
+from ..queues.feed import Feed
+from ..queues.leases import Presence
 from ..queues.records import Claim
 from ..queues.store import log
 from .steps import take_step

@@ -1,14 +1,5 @@
-from celery_ensemble import Ensemble, create_app
+from celery_ensemble import create_app
 
-from . import agents, delegation, doers, failures, graphs, reviews, tasks
+from .ensembles import ENSEMBLES
 
-ENSEMBLES = [
-    *graphs.RANDOM,
-    *(
-        each
-        for module in (agents, delegation, doers, failures, graphs, reviews, tasks)
-        for each in vars(module).values()
-        if isinstance(each, Ensemble)
-    ),
-]
 app = create_app(*ENSEMBLES)

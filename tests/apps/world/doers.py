@@ -143,6 +143,15 @@ async def twice(ctx: DoerContext) -> None:
     await ctx.submit(step, "same")
 
 
+@doer
+async def tidy(ctx: DoerContext) -> None:
+    try:
+        await ctx.submit(step, "book")
+        await ctx.submit(step, "charge")
+    finally:
+        await ctx.submit(step, "release")
+
+
 @doer(retries=1)
 async def shaky(ctx: DoerContext) -> str:
     await ctx.submit(step, "once")
@@ -228,6 +237,10 @@ async def misusing(ctx: DoerContext, how: str) -> None:
             await asyncio.gather(ctx.submit(step, "a"), ctx.submit(step, "b"))
         case "inner tool":
             await ctx.submit(tool(lambda: 1, name="made-here"))
+        case "run":
+            step.run("a")
+        case "review":
+            await ctx.review("Go on?", "text")
         case "function":
             await ctx.submit(work, "a")
         case "handles":
@@ -293,7 +306,7 @@ _graded = {
     Grade.SMALL: ScriptedModel(lambda prompt: "small", name="small"),
     Grade.LARGE: ScriptedModel(lambda prompt: "large", name="large"),
 }
-_shared = [report, mixed, catching, passing, three_steps, twice, shaky, patient, polling, read_async, read_sync]
+_shared = [report, mixed, catching, passing, three_steps, twice, tidy, shaky, patient, polling, read_async, read_sync]
 _shared += [napping, looking, looking_by_task, misusing, blocking, changing, endless, counting, spreading]
 office = Ensemble(
     "office", model=model, shares={**{each.name: each for each in _shared}, "asking": asking.with_model(_graded)}

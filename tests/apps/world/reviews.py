@@ -4,6 +4,7 @@ from celery_ensemble import (
     DoerContext,
     Ensemble,
     GuardrailResult,
+    RetryLater,
     Review,
     ReviewRejected,
     Task,
@@ -38,6 +39,13 @@ def refund(order: str, amount: int = 5) -> str:
     return f"refunded {amount}"
 
 
+@tool(review=Review("Send this?"), retries=1)
+def send(text: str) -> str:
+    if note("sends", text) == 1:
+        raise RetryLater(after=0)
+    return work(text)
+
+
 @doer
 async def signing(ctx: DoerContext, text: str) -> str:
     try:
@@ -64,6 +72,7 @@ counter = Ensemble(
         "refund": refund,
         "agent": Task("Help with {input}", tools=[refund]),
         "essay": Task("Write about {input}", review=Review("Good?")),
+        "send": send,
         "signing": signing,
         "strict": _timed(timeout=0.2),
         "lenient": _timed(timeout=0.2, on_timeout="approve"),

@@ -1,0 +1,13 @@
+from celery_ensemble import Ensemble
+
+from . import agents, delegation, doers, failures, graphs, reviews, tasks
+
+ENSEMBLES = [
+    *graphs.RANDOM,
+    *(
+        each
+        for module in (agents, delegation, doers, failures, graphs, reviews, tasks)
+        for each in vars(module).values()
+        if isinstance(each, Ensemble)
+    ),
+]
