@@ -1,0 +1,28 @@
+from celery_ensemble import DoerContext, Ensemble, Review, Task, create_app, doer, tool
+
+
+@tool
+def increase(number: int) -> int:
+    return number + 1
+
+
+@doer
+async def sequence(ctx: DoerContext, size: int) -> int:
+    number = 0
+    for _ in range(size):
+        number = await ctx.submit(increase, number)
+    return number
+
+
+@doer
+async def spread(ctx: DoerContext, size: int) -> int:
+    handles = [ctx.submit(increase, number) for number in range(size)]
+    return max([await handle for handle in handles])
+
+
+office = Ensemble(
+    "office",
+    [Task("Wait for a person", handler=lambda ctx: "done", review_before=Review("Go on?"))],
+    shares={"sequence": sequence, "spread": spread, "increase": increase},
+)
+app = create_app(office)
