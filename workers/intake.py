@@ -21,7 +21,8 @@ from ..orchestration.errors import ToolError
 from ..orchestration.executor import timeout_of
 from ..orchestration.host import Unknown
 from ..queues.broker import later
-from ..queues.feed import Feed, Presence
+from ..queues.feed import Feed
+from ..queues.leases import Presence
 from ..queues.records import Claim
 from ..queues.store import log
 from .attachment import attachment_of

@@ -1,4 +1,4 @@
-"""Prints a new fixture: `python -m tests.stored.capture > tests/stored/format-N.json`. Old ones are never made again."""
+"""Prints a fixture: `python -m tests.stored.capture > tests/stored/format-N.json`. Old ones are never remade."""
 
 import json
 import os
