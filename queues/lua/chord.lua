@@ -1,5 +1,6 @@
 -- Keys: chord:<group id>. Keeps a plain Celery chord as a join.
--- args: id, and any of: size; added (the id of one more member); member and value (one is done); body, queue and
+-- args: id, and any of: anew (it is about to be sent); size;
+-- added (the id of one more member); member and value (one is done); body, queue and
 -- priority; gathered (the body was sent, so remember only that, for so long).
 local key = NS .. 'chord:' .. args.id
 if args.gathered then
@@ -9,7 +10,8 @@ if args.gathered then
   return
 end
 -- A frozen chord may be sent again under the same id.
-if args.size and not args.body and call('HEXISTS', key, 'gathered') == 1 then call('DEL', key) end
+if (args.anew or args.size and not args.body) and call('HEXISTS', key, 'gathered') == 1 then call('DEL', key) end
+if args.anew then return end
 if call('HEXISTS', key, 'complete') == 1 then return {whole = true, complete = true} end
 
 local join = decode(call('HGET', key, 'join') or '{"done":0,"extra":0}')

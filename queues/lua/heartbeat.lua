@@ -1,7 +1,40 @@
--- Keys: pulse, worker:<id>, ensembles, serving:<queue>, and those of leases.
+-- Keys: pulse, worker:<id>, ensembles, serving:<queue>, strays:<queue>, and those of leases.
 -- Renews a worker's leases, and gives back those that others have let lapse.
 -- args: id, queues, slots, lease, tokens, acks, since (the time of its first heartbeat), info, settings,
 -- ensembles.
+
+-- What waits in a list that the new settings lack, under other steps or another separator, is a stray.
+local function publish(name, settings)
+  local old = Lanes.queue(name)
+  call('HSET', NS .. 'queues', name, settings)
+  Lanes.forget(name)
+  for lane, list in ipairs(old.lists) do call('HSET', NS .. 'strays:' .. name, list, old.steps[lane]) end
+  call_all('HDEL', NS .. 'strays:' .. name, Lanes.queue(name).lists)
+end
+
+local function round_up(name)
+  local strays = call('HGETALL', NS .. 'strays:' .. name)
+  for place = 1, #strays, 2 do
+    local list = strays[place]
+    while Chores.spend() do
+      local text = call('RPOP', PREFIX .. list)
+      if not text then
+        call('HDEL', NS .. 'strays:' .. name, list)
+        call('DEL', NS .. 'seen:' .. list, NS .. 'tombstones:' .. list)
+        break
+      end
+      local message = Messages.parse(text)
+      local job = message.job and Records.get(message.job)
+      if not message.job or job and tonumber(job.stamp) == message.stamp then
+        if job then job.stamp = nil end
+        message.queue, message.stamp = name, nil
+        message.lane = Lanes.of(Lanes.queue(name), job and job.priority or tonumber(strays[place + 1]))
+        Lanes.push(message)
+      end
+    end
+  end
+end
+
 local pulse = call('GET', NS .. 'pulse')
 pulse = pulse and decode(pulse) or {format = FORMAT, at = now, calm = 0, gap = 0}
 if pulse.format > FORMAT then return {format = pulse.format} end
@@ -35,7 +68,7 @@ if args.slots then
   for name, text in pairs(args.ensembles or NONE) do call('HSET', NS .. 'ensembles', name, text) end
   known = call('PEXPIRE', NS .. 'worker:' .. args.id, args.lease) == 1
   for _, name in ipairs(args.queues) do
-    if args.settings then call('HSET', NS .. 'queues', name, args.settings) end
+    if args.settings then publish(name, args.settings) end
     if args.info then call('ZADD', NS .. 'queue-names', 0, name) end
     local serving = NS .. 'serving:' .. name
     call('ZREMRANGEBYSCORE', serving, '-inf', now)
@@ -44,6 +77,7 @@ if args.slots then
   end
 end
 for _, name in ipairs(args.queues) do
+  round_up(name)
   for _, list in ipairs(Lanes.queue(name).lists) do
     if not Lanes.see(list) then
       -- A purge or a stock worker may have emptied it.

@@ -24,6 +24,8 @@ do
     return queue
   end
 
+  function Lanes.forget(name) queues[name] = nil end
+
   -- Rule of the queue: the aged level, then the longest wait, then the better base, then arrival.
   function Lanes.rank(queue, lane, stamp)
     local since = floor(stamp / 1000)
@@ -47,8 +49,9 @@ do
     local stamp = Messages.head(text)
     if stamp then return stamp end
     local message = Messages.parse(text)
-    local before = Messages.head(call('LINDEX', PREFIX .. list, 1) or '') or 0
-    message.stamp = max(now * 1000 + clock[2] % 1000, before + 1)
+    local before
+    for _, older in ipairs(call('LRANGE', PREFIX .. list, 1, 20)) do before = before or Messages.head(older) end
+    message.stamp = max(now * 1000 + clock[2] % 1000, (before or 0) + 1)
     call('LSET', PREFIX .. list, 0, Messages.text(message))
     call('ZADD', NS .. 'seen:' .. list, message.stamp, digits(message.stamp))
     return message.stamp
