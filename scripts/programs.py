@@ -24,9 +24,15 @@ def search_path() -> list[str]:
 def find(name: str) -> str | None:
     for folder in search_path():
         path = shutil.which(name, path=folder)
-        if path and (name not in SERVERS or _major_version(path) >= OLDEST_SERVER):
+        if path and _will_do(name, path):
             return path
     return None
+
+
+def _will_do(name: str, path: str) -> bool:
+    if name == "curl":  # Debian 12's cannot speak WebSocket.
+        return " ws " in _output(path, "--version")
+    return name not in SERVERS or _major_version(path) >= OLDEST_SERVER
 
 
 def obtain(name: str) -> str | None:
