@@ -59,8 +59,7 @@ class Feed(Leases):
         if self._ready and time.monotonic() - self._fetched > self._interval:
             self.give_back()  # This process was paused, and their leases may have lapsed.
         if time.monotonic() < self._empty_until:
-            with suppress(BrokerUnavailable):
-                self._with_acks(lambda acks: (acks and self.broker.ack(acks)) or {})
+            self._send_acks()
         elif len(self._ready) < free and self.claiming and self._one_claim.acquire(blocking=False):
             try:
                 with suppress(BrokerUnavailable):  # The waiter calls back when Redis is there again.

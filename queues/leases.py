@@ -74,6 +74,13 @@ class Leases:
         for claim in claims:
             self.held.pop(claim["token"], None)
 
+    def _send_acks(self) -> None:
+        acks = drained(self._acks)
+        try:
+            self.broker.ack(acks)
+        except BrokerUnavailable:
+            self._acks.extend(acks)
+
     def _with_acks(self, send: Callable[..., Reply], **args: Any) -> Reply:
         acks = drained(self._acks)
         try:

@@ -71,6 +71,7 @@ class StoredJob(TypedDict, total=False):
     created: int
     started: int
     finished: int
+    clock: int  # when it last started over
     wakes: int
     deadline: int
     worker: str

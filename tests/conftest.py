@@ -9,7 +9,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 # No test may reach a real provider, or a broker that it did not start.
-for name in [name for name in os.environ if name.startswith(("OPENAI_", "CELERY_"))]:
+for name in [
+    name for name in os.environ if name.startswith(("OPENAI_", "CELERY_", "ENSEMBLE_TOKEN", "ENSEMBLE_WEBHOOK_"))
+]:
     del os.environ[name]
 
 

@@ -87,7 +87,8 @@ class Intake(bootsteps.StartStopStep):
         claims = []
         for token, request in tuple(self.requests.items()):
             # In a warm shutdown the pool may yet run it. What it does not goes back when the feed closes.
-            if not in_pool(request, consumer.pool) and state.should_stop is None and self.requests.pop(token, None):
+            if not in_pool(request, consumer.pool) and state.should_stop is None:
+                self.requests.pop(token, None)
                 claims += [self.feed.held[token]] if token in self.feed.held else []
         self.feed.give_back(claims)
 

@@ -16,6 +16,7 @@ local function park(job, step)
     job.rewind, job.afresh = step.rewind, step.afresh
     Jobs.reopen(job)
     job.begins = true
+    if step.afresh and step.delay then job.clock = now + step.delay end
   end
   job.memo, job.wants, job.waiting, job.halts = step.memo, step.wants, step.waiting, step.halts
   job.queue = step.queue or job.queue

@@ -155,7 +155,7 @@ do
     child.count, child.created = 0, now
     if same then
       Jobs.reopen(old)
-      for _, field in ipairs({'count', 'high', 'reuse', 'created', 'started', 'usage', 'excess'}) do
+      for _, field in ipairs({'count', 'high', 'reuse', 'created', 'started', 'clock', 'usage', 'excess'}) do
         child[field] = old[field]
       end
     end
