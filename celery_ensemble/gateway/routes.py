@@ -1,0 +1,206 @@
+"""The HTTP routes. Their docstrings are the text of the OpenAPI document."""
+
+import asyncio
+import json
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+from fastapi import APIRouter, Body, Depends, FastAPI, Query, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.requests import HTTPConnection
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
+from starlette.exceptions import HTTPException
+
+from .. import metrics
+from ..link import JobRecord
+from ..orchestration.reviews import PendingReview
+from ..queues.errors import BrokerUnavailable, EnsembleError
+from ..queues.records import Entry
+from ..queues.requests import WorkResponse
+from . import reference, sockets, wire
+from .guard import refusal
+from .reach import Reach
+
+# What `Job.result` reads. The rest of a stored job is the fleet's own business.
+SHOWN = ("id", "kind", "name", "state", "usage", "error", "started", "finished")
+NOT_READY: dict[int | str, dict[str, Any]] = {202: {"model": wire.Status, "description": "It has not finished."}}
+
+
+async def _reach(connection: HTTPConnection) -> Reach:
+    reach: Reach = connection.app.state.reach
+    return reach
+
+
+Fleet = Annotated[Reach, Depends(_reach)]
+
+
+def _job(id: str, fleet: Fleet) -> str:
+    return fleet.check_job(unquote(id))
+
+
+JobId = Annotated[str, Depends(_job)]
+Wait = Annotated[
+    float,
+    Query(ge=0, description=f"Seconds to wait for it, of which {wire.LONGEST_WAIT} at most are used."),
+    AfterValidator(lambda seconds: min(seconds, wire.LONGEST_WAIT)),
+]
+# The guard checks the token. This only puts it in the OpenAPI document.
+router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))])
+health = APIRouter(prefix="/health")
+
+
+@router.post("/ensembles/{name}/jobs", status_code=202)
+def submit(name: str, request: wire.Request, fleet: Fleet, call: HTTPConnection, response: Response) -> wire.Status:
+    """Ask for one of an ensemble's shares, or for a run."""
+    (job_id,) = fleet.submit(unquote(name), [request], call.headers)
+    response.headers["Location"] = f"/jobs/{quote(job_id, safe='')}"
+    return fleet.status(job_id)
+
+
+@router.post("/ensembles/{name}/batches", status_code=202)
+def submit_many(
+    name: str,
+    requests: Annotated[list[wire.Request], Body(max_length=wire.LARGEST_BATCH)],
+    fleet: Fleet,
+    call: HTTPConnection,
+) -> list[str]:
+    """Submit up to 100 requests in order, and get their ids. After an error it is safe to send the same ids again."""
+    return fleet.submit(unquote(name), requests, call.headers)
+
+
+@router.get("/jobs/{id}")
+def status(job_id: JobId, fleet: Fleet) -> wire.Status:
+    """A job's state, and why it waits."""
+    return fleet.status(job_id)
+
+
+def _not_ready(fleet: Reach, job_id: str) -> Response:
+    return JSONResponse(wire.plain(fleet.status(job_id)), 202)
+
+
+@router.get("/jobs/{id}/response", response_model=WorkResponse, responses=NOT_READY)
+async def response(job_id: JobId, fleet: Fleet, wait: Wait = 0) -> WorkResponse | Response:
+    """The response, whatever the outcome."""
+    found = await fleet.wait("done", job_id, fleet.link.response, wait)
+    return found or await asyncio.to_thread(_not_ready, fleet, job_id)
+
+
+@router.get("/jobs/{id}/outputs", include_in_schema=False)
+async def outputs(job_id: JobId, fleet: Fleet, wait: Wait = 0) -> Response:
+    """For the Python client: a finished job and then its tasks."""
+    found = await fleet.wait("done", job_id, fleet.link.outputs, wait)
+    if not found:
+        return await asyncio.to_thread(_not_ready, fleet, job_id)
+    return Response(json.dumps([_shown(each) for each in (found[0], *found[1])]), media_type="application/json")
+
+
+def _shown(entry: Entry) -> dict[str, Any]:
+    return {**entry, "job": {name: value for name, value in entry["job"].items() if name in SHOWN}}
+
+
+@router.get("/jobs/{id}/record")
+def record(job_id: JobId, fleet: Fleet) -> JobRecord:
+    """The job and all beneath it."""
+    return fleet.link.record(job_id)
+
+
+@router.get("/jobs/{id}/events")
+async def events(
+    job_id: JobId, fleet: Fleet, after: Annotated[int, Query(ge=0, lt=2**31)] = 0, wait: Wait = 0
+) -> wire.Events:
+    """The next events, from the first or from `after` an event's id."""
+    found, ended = await fleet.events(job_id, after, wait)
+    return wire.Events(events=found, ended=ended)
+
+
+@router.post("/jobs/{id}/cancel")
+def cancel(job_id: JobId, fleet: Fleet) -> wire.Changed:
+    """Cancel it and all beneath it. Nothing changes if it has finished."""
+    return wire.Changed(changed=fleet.link.cancel(job_id))
+
+
+@router.post("/jobs/{id}/retry")
+def retry(job_id: JobId, fleet: Fleet) -> wire.Changed:
+    """Run again what did not complete. Nothing changes if it has not finished, or has completed."""
+    return wire.Changed(changed=fleet.link.retry(job_id))
+
+
+@router.get("/reviews")
+def reviews(fleet: Fleet, ensemble: str | None = None, job_id: str | None = None) -> list[PendingReview]:
+    """Those that wait for a decision, oldest first."""
+    return fleet.reviews(ensemble, job_id)
+
+
+@router.post("/reviews/{id}")
+def decide(id: str, verdict: wire.Verdict, fleet: Fleet) -> wire.Verdict:
+    """Decide a review. Repeating a decision is harmless; one that is late or conflicts is refused."""
+    fleet.decide(unquote(id), verdict)
+    return verdict
+
+
+@router.get("/ensembles")
+def ensembles(fleet: Fleet) -> list[wire.Offer]:
+    """The ensembles that workers have published, with the schemas of their shares."""
+    return list(fleet.offers().values())
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def prometheus(fleet: Fleet) -> Response:
+    """The fleet's figures, as Prometheus text."""
+    return Response(metrics.prometheus_text(fleet.overview()), media_type=metrics.CONTENT_TYPE)
+
+
+@router.get("/docs", include_in_schema=False)
+def docs(call: HTTPConnection) -> Response:
+    return HTMLResponse(reference.page(call.app.openapi()), headers={"Content-Security-Policy": reference.POLICY})
+
+
+@health.get("/live")
+async def live() -> dict[str, str]:
+    """The process answers. It needs no token."""
+    return {"status": "live"}
+
+
+@health.get("/ready")
+def ready(fleet: Fleet) -> dict[str, str]:
+    """Redis answers too. It needs no token."""
+    try:
+        fleet.link.broker.workers([""])
+    except EnsembleError:
+        # Anyone may ask, so the address of Redis stays out of it.
+        raise BrokerUnavailable("the gateway cannot use its Redis. Run ensemble doctor.") from None
+    return {"status": "ready"}
+
+
+async def _failed(_: object, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        reply = refusal(error.status_code, f"{error.detail}. /docs lists the routes and their bodies.")
+        reply.headers.update(error.headers or {})
+        return reply
+    if isinstance(error, RequestValidationError):
+        error = wire.invalid(error.errors())
+    assert isinstance(error, EnsembleError)
+    code, body = wire.failure(error)
+    return Response(json.dumps(body), code, {"Retry-After": "1"} if code in (429, 503) else None, "application/json")
+
+
+def create_api(reach: Reach) -> FastAPI:
+    api = FastAPI(
+        title="celery-ensemble gateway",
+        description=sockets.DESCRIPTION,
+        version="1",
+        # FastAPI's own pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"default": {"model": wire.Failure, "description": "It was refused."}},
+        exception_handlers=dict.fromkeys((EnsembleError, RequestValidationError, HTTPException), _failed),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    api.state.reach = reach
+    api.include_router(router)
+    api.include_router(health)
+    api.add_api_websocket_route("/ws", sockets.converse)
+    return api

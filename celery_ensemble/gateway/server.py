@@ -1,0 +1,73 @@
+"""Runs the gateway under uvicorn, in a thread."""
+
+import socket
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from contextvars import Context
+
+import uvicorn
+
+from ..broker_link import BrokerLink
+from ..orchestration.attempt import in_thread
+from ..queues.errors import DefinitionError, EnsembleError
+from ..queues.store import log
+from .guard import Guard, is_loopback
+from .reach import Reach
+from .routes import create_api
+from .settings import Settings
+from .webhooks import Webhooks
+
+GRACE = 5
+
+
+@contextmanager
+def running(link: BrokerLink, host: str, port: int, settings: Settings, only: str | None) -> Iterator[int]:
+    reach = Reach(link, settings, only)
+    config = uvicorn.Config(
+        Guard(create_api(reach), settings),
+        lifespan="off",
+        log_config=None,  # Logging belongs to the program that this runs in.
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws_max_size=settings.max_body,
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=GRACE,
+    )
+    server = uvicorn.Server(config)
+    with _listen(host, port, settings) as listener, ExitStack() as stack:
+        # With no list, it leaves webhooks to a gateway that has one.
+        if settings.webhook_hosts:
+            stack.callback(Webhooks(link.broker, settings, only).stop)
+        port = listener.getsockname()[1]
+        # In a context of its own, so that no request is taken for part of the starter's trace or job.
+        serving: Future[None] = Context().run(in_thread, lambda: server.run([listener]))
+        try:
+            while not server.started:
+                if wait([serving], 0.005).done:
+                    raise EnsembleError("the gateway did not start. Its log says why.") from serving.exception()
+            log.info("The gateway listens on %s port %d", host, port)
+            yield port
+        finally:
+            reach.closing = server.should_exit = True
+            wait([serving])
+
+
+def _listen(host: str, port: int, settings: Settings) -> socket.socket:
+    try:
+        if not 0 <= port <= 65535:
+            raise DefinitionError(f"the gateway's port is {port!r}. Give 1 to 65535, or 0 for any that is free.")
+        found = socket.getaddrinfo(host.strip("[]") or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if not settings.token and not is_loopback(str(address[0])):
+            raise DefinitionError(
+                f"the gateway would be open to other machines on {host!r}, with no token. "
+                "Set ENSEMBLE_TOKEN, or listen on 127.0.0.1."
+            )
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        raise EnsembleError(f"the gateway cannot listen on {host} port {port}: {error}. Choose another.") from None
+    # Connections inherit this. asyncio sets it only on sockets that it made, and a reply would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,135 @@
+"""The WebSocket. A request's frames come in order; those of different requests are interleaved."""
+
+import asyncio
+import json
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.types import Message
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from ..queues.errors import BrokerUnavailable, EnsembleError, InvalidRequest, QueueFull
+from ..queues.store import log
+from . import wire
+from .guard import replay
+from .reach import Reach
+
+DESCRIPTION = (
+    "Submit work to ensembles, and follow it. The WebSocket at `/ws` takes `task_request` frames: a Request with "
+    "a `type` and an `ensemble`. It answers each with `task_accepted` (a Status), `task_progress` (an `event`) "
+    "and `task_response` (a WorkResponse), or with `error` (a Failure). All carry the `request_id`."
+)
+MOST_OPEN = 1000
+
+
+async def converse(socket: WebSocket) -> None:
+    reach: Reach = socket.app.state.reach
+    is_link = wire.LINK_PROTOCOL in socket.scope["subprotocols"]
+    await socket.accept(wire.LINK_PROTOCOL if is_link else None)
+    conversation = _Conversation(socket, reach)
+    if is_link:
+        await conversation.send("limits", max_body=reach.settings.max_body)
+    try:
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            await conversation.hear(message.get("text") or message.get("bytes") or "", is_link)
+    finally:
+        # Only the following ends. The jobs go on, and their responses are stored.
+        for task in tuple(conversation.open.values()):
+            task.cancel()
+
+
+class _Conversation:
+    def __init__(self, socket: WebSocket, reach: Reach) -> None:
+        self._socket, self._reach = socket, reach
+        self.open: dict[str, asyncio.Task[None]] = {}
+
+    async def send(self, type: str, /, **fields: Any) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):  # It has closed, as the loop that receives will learn.
+            # curl prints frames end to end, so the newline makes its output JSON Lines.
+            await self._socket.send_text(json.dumps({"type": type, **fields}) + "\n")
+
+    async def hear(self, text: str | bytes, is_link: bool) -> None:
+        frame: Any = None
+        with suppress(ValueError, RecursionError):
+            frame = json.loads(text)
+        frame = frame if isinstance(frame, dict) else {}
+        kind, name = frame.pop("type", None), frame.get("request_id")
+        try:
+            if kind != ("call" if is_link else "task_request"):
+                raise InvalidRequest('the frame is not understood. Send a JSON object whose type is "task_request".')
+            if len(self.open) >= MOST_OPEN:
+                raise QueueFull(f"this WebSocket has {MOST_OPEN} requests open. Wait for a response, or open another.")
+            if is_link:
+                self._begin(str(name), self._call(frame))
+            else:
+                await self._request(frame)
+        except EnsembleError as error:
+            await self.send("error", request_id=name if isinstance(name, str) else None, **wire.failure(error)[1])
+
+    def _begin(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        async def reported() -> None:
+            try:
+                await work
+            except Exception as error:
+                if not isinstance(error, EnsembleError):
+                    log.exception("The gateway failed on request %r", name)
+                    error = EnsembleError("the gateway failed. Its log says why.")
+                await self.send("error", request_id=name, **wire.failure(error)[1])
+
+        if name in self.open:
+            return work.close()  # It was sent twice, and one response will do.
+        self.open[name] = task = asyncio.create_task(reported())
+        task.add_done_callback(lambda _: (self.open.pop(name), work.close()))
+
+    async def _request(self, frame: dict[str, Any]) -> None:
+        reach = self._reach
+        ensemble = frame.pop("ensemble", reach.only)
+        if not isinstance(ensemble, str):
+            raise InvalidRequest('the frame names no ensemble. Give its name as "ensemble".')
+        try:
+            request = wire.Request.model_validate(frame)
+        except ValidationError as error:
+            raise wire.invalid(error.errors()) from None
+        (job_id,) = await asyncio.to_thread(reach.submit, ensemble, [request], self._socket.headers)
+        status = await asyncio.to_thread(reach.status, job_id)
+        await self.send("task_accepted", request_id=job_id, **wire.plain(status))
+        self._begin(job_id, self._follow(job_id))
+
+    async def _follow(self, job_id: str) -> None:
+        send, seen = partial(self.send, request_id=job_id), 0
+        while not self._reach.closing:
+            try:
+                events, ended = await self._reach.events(job_id, seen, wire.LONGEST_WAIT)
+                for event in events:
+                    await send("task_progress", event=wire.plain(event))
+                    seen = event.id or seen
+                # A retry may have reopened it since.
+                if ended and (response := await self._reach.wait("done", job_id, self._reach.link.response, 0)):
+                    return await send("task_response", **wire.plain(response))
+            except BrokerUnavailable:
+                await asyncio.sleep(0.5)
+
+    async def _call(self, frame: dict[str, Any]) -> None:
+        """GatewayLink's frame: a call of an HTTP route. The guard passed this connection when it opened."""
+        path, _, query = frame["path"].partition("?")
+        scope = {
+            "type": "http",
+            "http_version": "1.1",
+            "scheme": "http",
+            "method": frame["method"],
+            "path": path,
+            "query_string": query.encode(),
+            "headers": [(b"content-type", b"application/json")],
+        }
+        sent: list[Message] = []
+
+        async def keep(message: Message) -> None:
+            sent.append(message)
+
+        body = json.dumps(frame["body"], ensure_ascii=False).encode() if "body" in frame else b""
+        await self._socket.app(scope, replay(body, asyncio.Future), keep)
+        text = b"".join(message.get("body", b"") for message in sent).decode()
+        await self.send("reply", request_id=frame["request_id"], status=sent[0]["status"], text=text)
