@@ -1,16 +1,24 @@
 """OpenTelemetry, in a process that has set it up: a span for each step, all in the caller's trace."""
 
+import json
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any
 
+from ..queues.payloads import compact
 from ..queues.records import Commit, StoredJob
 
 
 def enabled() -> bool:
-    return "opentelemetry.trace" in sys.modules
+    """Being imported is not enough, since redis-py and FastAPI import it whenever it is installed."""
+    trace: Any = sys.modules.get("opentelemetry.trace")
+    try:
+        return not isinstance(trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider))
+    except AttributeError:  # It is absent, or another thread is still importing it.
+        return False
 
 
 def context() -> dict[str, str]:
@@ -21,6 +29,7 @@ def context() -> dict[str, str]:
     return carrier
 
 
+@cache
 def _propagator() -> Any:
     return import_module("opentelemetry.trace.propagation.tracecontext").TraceContextTextMapPropagator()
 
@@ -28,6 +37,8 @@ def _propagator() -> Any:
 @contextmanager
 def span(job: StoredJob, parent: Mapping[str, str]) -> Iterator[Any]:
     trace = sys.modules["opentelemetry.trace"]
+    if "memo" in job:
+        parent = json.loads(job["memo"]).get("trace", parent)
     attributes = {
         "ensemble.name": job["ensemble"],
         "ensemble.job_id": job["id"],
@@ -43,6 +54,9 @@ def span(job: StoredJob, parent: Mapping[str, str]) -> Iterator[Any]:
 
 def finish(current: Any, commit: Commit) -> None:
     current.set_attribute("ensemble.state", commit.state or "WAITING")
+    if commit.state is None and getattr(current, "parent", None) is None:
+        # No caller gave it a trace, so it began one. Its later steps must go on with that.
+        commit.memo = compact({"trace": context(), **json.loads(commit.memo or "{}")})
     if commit.usage:
         current.set_attributes(
             {f"gen_ai.usage.{name}": commit.usage[name] for name in ("input_tokens", "output_tokens")}
