@@ -18,11 +18,12 @@ from kombu.utils.imports import symbol_by_name
 
 from ..orchestration.ensemble import Ensemble
 from ..queues.durations import Duration, seconds
-from ..queues.errors import DefinitionError
+from ..queues.errors import BrokerUnavailable, DefinitionError
 from ..queues.priority import AgingPolicy, Priority, queue_settings
 from ..queues.redis_store import address, default_url, split_url
 from . import backend, pool_flag, tasks, transport
 from .attachment import OPTION, Attachment, attachment_of, broker_url
+from .handover import Handover
 from .intake import Intake, InWorker
 
 HALF_HOUR = timedelta(minutes=30)
@@ -68,10 +69,11 @@ def attach(
     transport.install()
     _replace_connections(app, attachment)
     _replace_backend(app)
+    _route_runs(app.amqp, attachment)
     app.control_cls = partial(_control, app.control_cls)
     vars(app).pop("control", None)
     app.steps["worker"].update((Refusals, InWorker))
-    app.steps["consumer"].add(Intake)
+    app.steps["consumer"].update((Handover, Intake))
     return app
 
 
@@ -82,6 +84,8 @@ class Refusals(bootsteps.Step):
         super().__init__(worker, **options)
         split_url(broker_url(worker.app))
         _backend_class(worker.app)
+        with suppress(BrokerUnavailable):  # Connecting refuses a Cluster, of which kombu would say something obscure.
+            attachment_of(worker.app).broker.workers([])
         if worker.pool_start_method != "fork" and issubclass(worker.pool_cls, prefork.TaskPool):
             raise DefinitionError(
                 f"worker_pool_start_method is {worker.pool_start_method!r}, and a spawned child gets a copy of "
@@ -104,9 +108,23 @@ def _replace_connections(app: Celery, attachment: Attachment) -> None:
 
     app.connection_for_read = partial(connection, app.connection_for_read)
     app.connection_for_write = partial(connection, app.connection_for_write)
-    app._pool = None
-    if "amqp" in vars(app):
-        app.amqp._producer_pool = None
+    app._pool = app.amqp._producer_pool = None
+
+
+def _route_runs(amqp: Any, attachment: Attachment) -> None:
+    """`<ensemble>.run` goes to its ensemble's queue, unless one of the app's own routes says otherwise."""
+
+    def route(name: str, *_: Any, **__: Any) -> dict[str, Any] | None:
+        if name.endswith(".run") and any(name == f"{each.name}.run" for each in attachment.ensembles):
+            return {"queue": name.removesuffix(".run"), "priority": int(Priority.NORMAL)}
+        return None
+
+    def flush_routes(stock: Callable[[], None] = amqp.flush_routes) -> None:
+        stock()
+        amqp._rtable = [*amqp._rtable, route]
+
+    amqp.flush_routes, amqp._rtable = flush_routes, None
+    vars(amqp).pop("router", None)
 
 
 def _backend_class(app: Celery) -> tuple[Any, str | None]:

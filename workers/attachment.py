@@ -93,7 +93,7 @@ def attachment_of(app: Celery) -> Attachment:
 def _load(path: str) -> Ensemble:
     try:
         found = symbol_by_name(path)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, ValueError) as error:
         raise DefinitionError(f"the ensemble {path!r} cannot be loaded: {error}. Give it as 'module:name'.") from error
     if not isinstance(found, Ensemble):
         raise DefinitionError(f"{path!r} is {found!r}. Name an Ensemble.")

@@ -67,6 +67,11 @@ class Backend(redis.RedisBackend):
             self._attachment.writer.revoke([task_id])
         super().mark_as_revoked(task_id, reason, request, **options)
 
+    def apply_chord(self, header_result_args: Any, body: Any, **options: Any) -> None:
+        """A frozen chord may be sent again, and its members must not be taken for late repeats."""
+        self._attachment.writer.call("chord", id=header_result_args[0], anew=True)
+        super().apply_chord(header_result_args, body, **options)
+
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         super().set_chord_size(group_id, chord_size)  # Stock workers may be the ones to count.
         self._attachment.writer.call("chord", id=group_id, size=chord_size)

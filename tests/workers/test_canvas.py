@@ -1,0 +1,63 @@
+"""A plan becomes Celery's own chains and chords, and its messages have Celery's own form."""
+
+import json
+
+import kombu
+from celery import chord, group
+from celery.canvas import _chain
+
+from celery_ensemble import Ensemble, Task
+from celery_ensemble.workers.canvas import compile_launch
+
+
+def task(name, *context):
+    return Task(name, name=name, context=context, handler=lambda ctx: name)
+
+
+def shape(signature):
+    if isinstance(signature, chord):
+        return ("chord", [shape(each) for each in signature.tasks], shape(signature.body))
+    if isinstance(signature, _chain | group):
+        return ("group" if isinstance(signature, group) else "chain", *map(shape, signature.tasks))
+    return signature.task.removeprefix("e.")
+
+
+def compiled(*tasks):
+    return [shape(each) for each in compile_launch(Ensemble("e", tasks)._plan.launch(True), "e.run")]
+
+
+def test_sequence_is_chains_and_the_run_is_the_last_body():
+    assert compiled(task("a"), task("b"), task("c")) == [
+        ("chain", "a", "b"),
+        ("chain", "b", "c"),
+        ("chord", ["a", "b", "c"], "run"),
+    ]
+
+
+def test_each_set_of_dependencies_is_one_chord_whose_body_is_all_that_need_it():
+    a, b = task("a"), task("b")
+    assert compiled(a, b, task("c", a), task("d", a, b), task("e", b, a))[:-1] == [
+        ("chain", "a", "c"),
+        ("chord", ["a", "b"], ("group", "d", "e")),
+    ]
+
+
+def test_message_built_in_lua_has_the_form_of_as_task_v2(new_site):
+    site = new_site()
+    stock = site.producer(attached=False)
+    site.client.submit("pair", input="x", request_id="id")
+    stock.send_task("pair.run", task_id="id", queue="pair", priority=6, ignore_result=True)
+    envelopes = [json.loads(text) for text in site.redis.lrange("pair\x06\x166", 0, -1)]
+    assert set(envelopes[0]) == set(envelopes[1]) - {"ensemble"}
+
+    with kombu.Connection(site.url) as connection, connection.SimpleQueue("pair", no_ack=True) as queue:
+        ours, theirs = queue.get_nowait(), queue.get_nowait()
+    made = stock.amqp.as_task_v2("id", "pair.run")
+    assert {"lang", "task", "id", "root_id", "parent_id", "group"} <= set(ours.headers)
+    assert ours.headers == {name: made.headers[name] for name in ours.headers}
+    args, kwargs, embed = ours.payload
+    assert (args, kwargs) == ([], {})
+    assert {**made.body[2], **embed} == made.body[2]
+    assert (ours.content_type, ours.content_encoding) == (theirs.content_type, theirs.content_encoding)
+    for name in set(ours.properties) - {"delivery_tag"}:
+        assert ours.properties[name] == theirs.properties[name]
