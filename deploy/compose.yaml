@@ -1,6 +1,5 @@
-# The hotel on one host. It starts only once the three secrets are set, in the environment or in deploy/.env:
-#   for name in REDIS_PASSWORD FLOWER_PASSWORD ENSEMBLE_TOKEN; do echo "$name=$(openssl rand -hex 24)"; done > deploy/.env
-#   docker compose -f deploy/compose.yaml up --build
+# The hotel on one host. It starts only once REDIS_PASSWORD, FLOWER_PASSWORD and ENSEMBLE_TOKEN are set, in the
+# environment or in deploy/.env: see docs/deploying.md.
 name: hotel
 
 x-environment: &environment

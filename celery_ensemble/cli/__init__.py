@@ -26,7 +26,7 @@ class _Commands(click.Group):
             say(f"Error: {error}")
             ctx.exit(exit_for(error))
         except RedisError as error:
-            say(f"Error: Redis refused a command: {error}. Run `ensemble doctor`, and check this user's rights.")
+            say(f"Error: Redis refused a command: {error}. Check the broker's URL, and its user's rights.")
             ctx.exit(Exit.UNREACHABLE)
         except KeyboardInterrupt:
             say("Interrupted. What was submitted goes on.")

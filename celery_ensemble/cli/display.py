@@ -16,6 +16,7 @@ from ..queues.records import JobState
 
 # Control characters, those that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NARROWEST = 25
 _COLOURS = {
     JobState.RUNNING: "cyan",
     JobState.WAITING: "yellow",
@@ -66,15 +67,18 @@ def show_json(value: Any) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
-    """The first column is what other commands take, so it is never broken across lines."""
-    columns = [Column(heading, overflow="fold", no_wrap=not place) for place, heading in enumerate(headings)]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    if not table.rows:
+    """Only the last column wraps, and only on a terminal that leaves it room. In a pipe, a row is one line."""
+    cells = [list(map(_cell, row)) for row in rows]
+    if not cells:
         return say(if_empty)
-    # In a pipe, each row is one line.
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    columns = [Column(heading, no_wrap=True) for heading in headings[:-1]]
+    table = Table(*columns, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
+    for row in cells:
+        table.add_row(*row)
+    taken = sum(max(len(name), *(row[at].cell_len for row in cells)) + 2 for at, name in enumerate(headings[:-1]))
+    console = Console()
+    if not sys.stdout.isatty() or console.width - taken < _NARROWEST:
+        console = Console(width=10_000)
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

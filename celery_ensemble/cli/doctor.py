@@ -12,7 +12,7 @@ from redis import ResponseError
 from rich.text import Text
 
 from .. import inspection
-from ..inspection import Overview, level_name
+from ..inspection import Overview, QueueInfo, level_name
 from ..queues.payloads import fingerprint
 from ..queues.redis_store import RedisStore
 from ..queues.request_queue import RESPONSES
@@ -101,8 +101,15 @@ def _persistence(info: Mapping[str, str]) -> Finding:
     )
 
 
+def _in_use(queue: QueueInfo) -> bool:
+    """A queue's name is kept for good, even a misspelt one, and every worker with no -Q adds Celery's default."""
+    if queue.name == RESPONSES:
+        return False
+    return bool(queue.depth or any(queue.jobs.values()) or (queue.aging_seconds and queue.name != "celery"))
+
+
 def _queues(seen: Overview, workers: Sequence[Worker]) -> Iterator[Finding]:
-    idle = [queue for queue in seen.queues if not queue.workers and queue.name != RESPONSES]
+    idle = [queue for queue in seen.queues if not queue.workers and _in_use(queue)]
     if not workers:
         yield Finding("workers", "problem", "No worker is live, so nothing runs and no timer fires. Start one.")
     for queue in idle:

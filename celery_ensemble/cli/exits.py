@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import click
 
+from ..orchestration.errors import NotFound
 from ..queues.errors import (
     BrokerUnavailable,
     DefinitionError,
@@ -31,6 +32,7 @@ _ERRORS = {
     InvalidRequest: Exit.USAGE,
     BrokerUnavailable: Exit.UNREACHABLE,
     JobNotFound: Exit.NOT_FOUND,
+    NotFound: Exit.NOT_FOUND,
     RequestConflict: Exit.CONFLICT,
     ReviewClosed: Exit.CONFLICT,
     QueueFull: Exit.LATER,

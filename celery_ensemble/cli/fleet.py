@@ -9,7 +9,7 @@ from ..inspection import LimitInfo, QueueInfo
 from ..queues.broker import Broker
 from ..queues.errors import JobNotFound
 from ..queues.priority import Priority
-from .display import ago, fields_of, one_line, say, show, show_json, show_table, span
+from .display import ago, counted, fields_of, one_line, say, show, show_json, show_table, span
 from .exits import Exit, leave
 from .options import broker_option, json_option, open_redis, paged, text
 
@@ -30,7 +30,7 @@ def queues(as_json: bool) -> None:
         dict.fromkeys([*Priority.__members__, *(level.name for each in seen.queues for level in each.levels)])
     )
     show_table(
-        ["Queue", *map(str.title, levels), "Oldest", "Running", "Parked", "Workers", "Promoted", "Aging"],
+        ["Queue", *map(str.title, levels), "Oldest", "Running", "Parked", "Workers"],
         (_queue_row(queue, levels) for queue in seen.queues),
         "No queues: no worker has started on this broker, and nothing was submitted.",
     )
@@ -48,14 +48,14 @@ def _queue_row(queue: QueueInfo, levels: list[str]) -> list[object]:
         queue.jobs["RUNNING"],
         queue.jobs["WAITING"],
         queue.workers,
-        queue.promotions,
-        f"{span(queue.aging_seconds)}, to {queue.ceiling}" if queue.aging_seconds else None,
     ]
 
 
 def _limit_row(limit: LimitInfo) -> list[object]:
-    rates = {"requests": limit.requests, "tokens": limit.tokens}
-    allows = [f"{amount:,.0f} {what} in {span(limit.per_seconds)}" for what, amount in rates.items() if amount]
+    rates = {"request": limit.requests, "token": limit.tokens}
+    allows = [
+        f"{counted(round(amount), what)} in {span(limit.per_seconds)}" for what, amount in rates.items() if amount
+    ]
     allows += [f"{limit.concurrent} at once"] * bool(limit.concurrent)
     return [limit.key, ", ".join(allows) or None, limit.in_flight, limit.waiting, span(limit.paused_seconds or None)]
 

@@ -88,6 +88,9 @@ def test_a_deployment_serves_an_order_and_stops_gracefully(platform, host, redis
     for port, path, login in (("5555", "/ensembles", BASIC), ("7329", "/metrics", BEARER)):
         assert wait_until(lambda port=port, path=path: host.http(port, path), 60)[0] == 401
         assert host.http(port, path, login)[0] == 200
+    # The gateway takes requests only for ensembles that a worker has published.
+    serving = re.compile(r'^ensemble_workers\{queue="(?:kitchen|room-service)"\} 1', re.MULTILINE)
+    wait_until(lambda: len(serving.findall(host.http("7329", "/metrics", BEARER)[1])) == 2, 60)
     order = {"request_id": "first", "input": "Wagyu, room 403"}
     assert host.http("7329", "/ensembles/room-service/jobs", BEARER, order)[0] == 202
     assert "$75.00" in client.job("first").result(60).raw

@@ -143,3 +143,13 @@ def test_results_may_be_written_as_json_lines(ensemble, served, names, tmp_path)
 def test_a_bad_output_is_refused_before_anything_is_sent(ensemble, names, tmp_path, output, message):
     assert message in ensemble("submit", "desk", "--file", names("Ana"), "--output", tmp_path / output, code=2).stderr
     assert ensemble.json("jobs") == []
+
+
+def test_a_file_goes_through_a_gateway_too(ensemble, names):
+    with cli_desk.desk.start(port=0, broker_url=ensemble.url) as service:
+        ensemble.url = f"http://127.0.0.1:{service.port}"
+        for _ in range(2):
+            results = ensemble.lines("submit", "desk", "--file", names("Ana", "Ana"), "--wait")
+            assert [each["result"] for each in results] == ["Hello, Ana"] * 2
+        assert "echo" in ensemble("submit", "desk", "shout", code=4).stderr
+    assert cli_desk.calls == ["Ana", "Ana"]

@@ -35,7 +35,7 @@ def test_a_limit_is_shown_and_named_as_what_a_job_waits_for(ensemble):
         ensemble("submit", "writer", "--wait")
         ensemble("submit", "writer", "--id", "second")
         wait_until(lambda: "hourly" in ensemble("status", "second").stdout)
-        assert "1 requests in 1 h" in ensemble("queues").stdout
+        assert "1 request in 1 h" in ensemble("queues").stdout
         assert ensemble.json("queues")["limits"][0]["waiting"] == 1
 
 
