@@ -22,7 +22,7 @@ from .orchestration.events import Event
 from .orchestration.reviews import Decision, PendingReview
 from .queues.durations import seconds
 from .queues.errors import BrokerUnavailable, DefinitionError
-from .queues.payloads import compact, dump
+from .queues.payloads import dump
 from .queues.records import Entry
 from .queues.requests import WorkRequest, WorkResponse
 
@@ -160,7 +160,7 @@ class GatewayLink:
 
     def reviews(self, ensemble: str | None, job_id: str | None) -> list[PendingReview]:
         query = {name: value for name, value in (("ensemble", ensemble), ("job_id", job_id)) if value is not None}
-        reply = self._call("GET", f"/reviews?{urlencode(query)}")[1]
+        reply = self._call("GET", f"/reviews?{urlencode(query, errors='replace')}")[1]
         return [wire.adapter(PendingReview).validate_python(each) for each in reply]
 
     def decide(self, review_id: str, decision: Decision, by: str | None) -> None:
@@ -193,4 +193,5 @@ def _json(request: WorkRequest) -> str:
         "trace_context": request.trace_context and dict(request.trace_context),
     }
     text = dump(request.input, f"the input of request {request.request_id!r}")
-    return f'{compact({name: value for name, value in about.items() if value})[:-1]},"input":{text}}}'
+    rest = dump({name: value for name, value in about.items() if value}, f"request {request.request_id!r}")
+    return f'{rest[:-1]}, "input": {text}}}'

@@ -105,7 +105,7 @@ class _Line:
         self.reading = asyncio.create_task(self._read())
 
     async def ask(self, name: str, frame: str) -> tuple[int, str]:
-        reply: asyncio.Future[tuple[int, str]] = asyncio.Future()
+        reply: asyncio.Future[Any] = asyncio.Future()
         self._asked[name] = reply
         try:
             await self.socket.send_str(frame)
@@ -114,7 +114,8 @@ class _Line:
             del self._asked[name]
         if not reply.done():
             raise ConnectionError("its WebSocket closed")
-        return reply.result()
+        status, text = reply.result()
+        return status, text
 
     async def _read(self) -> None:
         async for message in self.socket:

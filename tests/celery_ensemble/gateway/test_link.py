@@ -63,6 +63,7 @@ def test_errors_keep_their_types(client, name):
     for error, call in [
         (RequestConflict, lambda: client.submit("bar", "echo", 2, request_id=name)),
         (InvalidRequest, lambda: client.submit("bar", "echo", object())),
+        (InvalidRequest, lambda: client.submit("bar", "echo", trace_context={"traceparent": object()})),
         (NotFound, lambda: client.submit("spa")),
         (JobNotFound, client.job("unknown").status),
         (JobNotFound, client.job("").result),
