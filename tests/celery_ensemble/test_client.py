@@ -30,7 +30,8 @@ from celery_ensemble import (
     tool,
 )
 from celery_ensemble.orchestration.host import Host
-from celery_ensemble.queues.feed import Feed, Presence
+from celery_ensemble.queues.feed import Feed
+from celery_ensemble.queues.leases import Presence
 from celery_ensemble.queues.records import Commit
 from celery_ensemble.testing import fleet
 from celery_ensemble.workers.steps import take_step

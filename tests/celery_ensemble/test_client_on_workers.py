@@ -1,5 +1,7 @@
 """Priority, aging and cancellation, seen from a client of real workers."""
 
+import time
+
 import pytest
 
 from celery_ensemble import Client, JobState, Priority
@@ -66,6 +68,8 @@ def test_an_aged_low_request_goes_ahead_of_new_high_ones_but_not_of_critical(red
     with Worker(APP, redis_server.url, "-c", "1", env={"AGING": "0.2"}), Client(redis_server.url) as client:
         take_the_slot(client, board)
         jobs = [client.submit("diner", "cook", 0, priority=Priority.LOW, request_id="LOW")]
+        sent = jobs[0].record().created_at.timestamp()
+        wait_until(lambda: time.time() > sent + 0.01)  # A tie goes to the better priority.
         for priority in (Priority.HIGH, Priority.CRITICAL):
             jobs.append(client.submit("diner", "cook", 0, priority=priority, request_id=priority.name))
 

@@ -29,6 +29,7 @@ class Report:
     runs: int = 0
     faults: Counter = field(default_factory=Counter)
     lapses: int = 0
+    lost_replies: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -103,6 +104,7 @@ def run(runs, seed, token_check=True, faults=FAULTS, say=lambda text: None):
         report.runs, report.problems = len(driver.runs), [*driver.problems(), *fleet.crashes]
         queues = driver.broker.call("overview")["queues"]
         report.lapses = sum(int(queue["stats"].get("lapses", 0)) for queue in queues)
+        report.lost_replies = sum(drop.is_set() for drop in fleet.drops)
         # The lease of a cancelled step lasts until its worker lets go.
         with suppress(AssertionError):
             wait_until(lambda: not leaked_keys(fleet.client), 1 if report.problems else 30)

@@ -13,13 +13,13 @@ from tests.support.workers import Worker
 
 LEASE = 1.5
 POOLS = {"threads": 8, "prefork": 2}
-# Each is found in the arguments of one kind of call: a commit, a claim, a heartbeat, a submission, a decision.
-REQUESTS = (b'"busy":', b'"ask":', b'"tokens":', b'"requests":', b'"epoch":')
+# Each is in the arguments of one kind of call: a launch, a result, a claim, a heartbeat, a submission, a decision.
+REQUESTS = (b'"launched":', rb"{\"raw\":", b'"ask":', b'"tokens":', b'"requests":', b'"epoch":')
 
 
 class Fleet:
     def __init__(self, random, token_check):
-        self.random, self.workers, self.crashes = random, {}, []
+        self.random, self.workers, self.crashes, self.drops = random, {}, [], []
         with ExitStack() as stack:
             self._children = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self.redis = stack.enter_context(RedisServer("--appendonly", "yes", "--appendfsync", "always"))
@@ -85,8 +85,7 @@ class Fleet:
         self.proxy.unblock()
 
     def lose_replies(self):
-        for marker in REQUESTS:
-            self.proxy.drop_reply_after(marker)
+        self.drops += [self.proxy.drop_reply_after(marker) for marker in REQUESTS]
 
     def flush_scripts(self):
         self.client.script_flush()

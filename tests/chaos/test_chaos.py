@@ -10,6 +10,7 @@ def test_no_run_is_lost_hung_or_recorded_twice_whatever_breaks():
 
     assert report.problems == []
     assert (report.runs, set(report.faults)) == (280, set(FAULTS))
+    assert report.lost_replies > 0
 
 
 @pytest.mark.timeout(300)
