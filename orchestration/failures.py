@@ -33,17 +33,16 @@ def settle(commit: Commit, error: BaseException, flow: Flow, retries: int) -> No
     """Unless the error says otherwise, another attempt begins at the last step."""
     origin = _cause(error) or Origin(flow.rewind)
     commit.rewind, commit.afresh = origin.rewind, origin.afresh or None
-    memo = flow.memo = {key: value for key, value in flow.memo.items() if key in ("failures", "began")}
-    failures = memo.get("failures", 0)
+    failures = flow.memo.get("failures", 0)
+    flow.memo = {"failures": failures}
     if isinstance(error, RetryLater):
         commit.delay, commit.waiting = millis(error.after), f"a retry in {error.after:g} s"
-        memo["began"] = flow.now + commit.delay
         return
     stored = stored_error(error)
     if stored.get("transient") and failures < retries:
         commit.delay = millis(backoff(failures + 1, 0.2, 60))
         commit.waiting = f"a retry, after {stored['type']}: {stored['message'][:200]}"
-        memo["failures"] = failures + 1
+        flow.memo["failures"] = failures + 1
     else:
         commit.state = "REJECTED" if stored["type"] == "ReviewRejected" else "FAILED"
         commit.error = stored

@@ -127,7 +127,7 @@ class Flow:
         self.position = self.steps = self.rewind = 0
         self.pending: list[Child] = []
         self.enter(claim)
-        self.now: int = self.memo.get("began", self.job["started"])
+        self.now: int = self.job.get("clock", self.job["started"])
 
     def enter(self, claim: Claim) -> None:
         """Begin one delivery. A flow outlives it only in the cache of suspended coroutines."""

@@ -106,6 +106,16 @@ def test_retry_later_in_a_child_reaches_the_runtime_and_not_the_doer(world):
 
 def test_retry_later_in_a_doer_starts_it_over(world):
     assert world.call(office, "polling").parsed == 3
+    assert len(set(notes("calls"))) == 4, "its clock moves on each time"
+
+
+def test_a_doer_that_started_over_keeps_its_clock_through_a_retry(world):
+    note("broken", "last")
+    job = world.submit(office, "polling")
+    assert "last is broken" in job.response(60).error
+    note("mended")
+    job.retry()
+    assert job.result(60).raw == "3"
 
 
 def test_time_and_ids_are_the_same_in_every_replay(world):

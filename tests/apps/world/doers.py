@@ -179,8 +179,10 @@ def count() -> int:
 
 @doer
 async def polling(ctx: DoerContext) -> int:
+    await ctx.submit(step, ctx.now().isoformat())
     if (seen := await ctx.submit(count)) < 3:
         raise RetryLater(after=0.01)
+    await ctx.submit(step, "last")
     return seen
 
 
