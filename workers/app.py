@@ -1,6 +1,7 @@
 """`attach` gives a Celery app our broker, and `create_app` makes an app that is set up for ensembles."""
 
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,6 +14,7 @@ from celery.backends.base import DisabledBackend
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork
 from celery.exceptions import ImproperlyConfigured
+from kombu.exceptions import OperationalError
 from kombu.utils.functional import maybe_list
 from kombu.utils.imports import symbol_by_name
 
@@ -21,6 +23,7 @@ from ..queues.durations import Duration, seconds
 from ..queues.errors import BrokerUnavailable, DefinitionError
 from ..queues.priority import AgingPolicy, Priority, queue_settings
 from ..queues.redis_store import address, default_url, split_url
+from ..queues.store import log
 from . import backend, pool_flag, tasks, transport
 from .attachment import OPTION, Attachment, attachment_of, broker_url
 from .handover import Handover
@@ -70,6 +73,7 @@ def attach(
     _replace_connections(app, attachment)
     _replace_backend(app)
     _route_runs(app.amqp, attachment)
+    _send_through_outages(app.amqp, attachment)
     app.control_cls = partial(_control, app.control_cls)
     vars(app).pop("control", None)
     app.steps["worker"].update((Refusals, InWorker))
@@ -125,6 +129,24 @@ def _route_runs(amqp: Any, attachment: Attachment) -> None:
 
     amqp.flush_routes, amqp._rtable = flush_routes, None
     vars(amqp).pop("router", None)
+
+
+def _send_through_outages(amqp: Any, attachment: Attachment) -> None:
+    """Whatever its retry policy, kombu gives up on a first connection after 4 s, and on one that breaks twice."""
+
+    def send(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return stock(*args, **options)
+            except OperationalError as error:
+                if not attachment.in_worker:
+                    raise
+                log.warning("Waiting for Redis: %s", error)
+                time.sleep(0.25)
+
+    create = amqp._create_task_sender
+    amqp._create_task_sender = lambda: partial(send, create())
+    vars(amqp).pop("send_task_message", None)
 
 
 def _backend_class(app: Celery) -> tuple[Any, str | None]:

@@ -43,6 +43,18 @@ def test_sigterm_finishes_what_runs_and_returns_the_rest_in_order(new_site, pool
     assert (site.redis.exists("ensemble:held"), site.broker.workers()) == (0, [])
 
 
+def test_cold_shutdown_returns_what_was_running(new_site):
+    site = new_site()
+    plain = site.producer().tasks["act"].delay("plain", gate="go")
+    job = site.client.submit("single", input={"label": "step", "gate": "go"})
+    worker = site.worker("-P", "prefork", "-c", "2", wait=False)
+    site.noted("plain", "step")
+    worker.process.send_signal(signal.SIGQUIT)
+    worker.process.wait(PATIENCE)
+    assert (plain.state, waiting(site)) == ("PENDING", [plain.id])
+    assert site.client.job(f"{job.id}~1").status().state == "QUEUED"
+
+
 def test_sigterm_in_a_flood_repeats_nothing_and_loses_nothing(new_site):
     site = new_site()
     act = site.producer().tasks["unheard"]

@@ -111,6 +111,17 @@ def test_5_redis_is_away_during_a_retry_or_a_replacement(site, s):
     assert sorted(site.notes) == ["attempt 1", "attempt 2", "become", "echo new", "try 0", "try 1"]
 
 
+def test_5_outage_outlasts_kombus_patience_with_a_first_connection(new_site):
+    site = new_site(settings={"broker_connection_timeout": 0.1})
+    site.proxy = site.enter_context(Proxy(site.server.port))
+    site.worker(url=site.proxy.url)
+    retried = site.producer().tasks["again"].delay(1, gate="go")
+    site.noted("try 0")
+    with outage(site):
+        site.open("go")
+    assert retried.get(PATIENCE) == 1
+
+
 @pytest.mark.parametrize("fault", ["block_at", "drop_reply_after"])
 def test_6_connection_breaks_as_a_chord_is_counted(site, s, fault):
     chord([s("add", 1, 1)], s("total")).delay().get(PATIENCE)  # Redis now knows the script.

@@ -39,7 +39,7 @@ def test_prefix_priority_steps_and_separator(new_site):
     site.noted("8")
     assert site.notes == ["0", "1", "2", "7", "8"]
     check_everything_runs(site, app)
-    assert [key for key in site.redis.keys() if not key.startswith("shop:")] == []
+    assert [key for key in site.redis.scan_iter() if not key.startswith("shop:")] == []
 
 
 def test_run_sent_before_any_worker_is_found_under_other_priority_steps(new_site):
