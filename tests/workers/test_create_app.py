@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from celery import Celery
+from celery import Celery, _state
 
 from celery_ensemble import Client, create_app
 from tests.support.servers import wait_until
@@ -47,8 +47,8 @@ def test_each_firing_of_beat_is_a_new_run(new_site, tmp_path):
 
 
 @pytest.fixture
-def keep_current_app(new_site):
-    new_site().producer()
+def keep_current_app(monkeypatch):
+    monkeypatch.setattr(_state._tls, "current_app", None)
 
 
 @pytest.mark.usefixtures("keep_current_app")

@@ -118,7 +118,7 @@ def test_one_slot_takes_work_by_priority_and_by_age(new_site):
     app.tasks["act"].apply_async(("old",), priority=3)
     aged = time.monotonic() + 1.05
     wait_until(lambda: time.monotonic() > aged)
-    for level in (9, 0):
+    for level in (0, 9):
         app.tasks["act"].apply_async((f"new {level}",), priority=level)
     site.open("go")
     site.noted("new 9")
