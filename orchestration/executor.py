@@ -146,6 +146,8 @@ class _Step:
         except Unknown:
             raise
         except (Exception, CancelledError, SystemExit) as error:
+            if isinstance(error, SystemExit) and self.host.kills:
+                raise  # The pool is ending this child, and gives the step back.
             commit.jobs, commit.count = flow.notes, flow.count
             self._fail(error)
         else:
