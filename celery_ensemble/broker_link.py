@@ -34,7 +34,7 @@ class BrokerLink:
         if state in FINISHED:
             return JobStatus(state)
         if state is JobState.QUEUED and "position" in (reply := self.broker.call("position", id=job_id)):
-            place = QueueStatus.of(reply)
+            place = QueueStatus._of(reply)
             return JobStatus(state, place.queue_position, place.estimated_completion, _in_queue(job, reply))
         return JobStatus(state, waiting_for=self._waiting_for(job))
 
@@ -105,7 +105,7 @@ class BrokerLink:
             moment(job["created"]),
             moment(job["started"]) if "started" in job else None,
             moment(job["finished"]) if "finished" in job else None,
-            TaskMetrics.of(job.get("usage")),
+            TaskMetrics._of(job.get("usage")),
             ErrorInfo(error["type"], error["message"], error.get("traceback", "")) if error else None,
             Decision(decided["action"], decided["text"]) if decided else None,
             decided.get("by"),

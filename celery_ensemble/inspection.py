@@ -183,7 +183,7 @@ def _summary(job: StoredJob) -> JobSummary:
         level_name(job["priority"]),
         moment(job["created"]),
         moment(job["finished"]) if "finished" in job else None,
-        TaskMetrics.of(job.get("usage")),
+        TaskMetrics._of(job.get("usage")),
         describe(job["error"]) if "error" in job else None,
     )
 

@@ -69,7 +69,7 @@ class ErrorInfo:
     traceback: str = ""
 
     @classmethod
-    def of(cls, error: BaseException) -> "ErrorInfo":
+    def _of(cls, error: BaseException) -> "ErrorInfo":
         trace = "".join(traceback.format_exception(error))
         try:
             message = str(error)
@@ -80,7 +80,7 @@ class ErrorInfo:
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
 
-    def as_tool_error(self) -> ToolError:
+    def _as_tool_error(self) -> ToolError:
         """The error for a caller: a ToolError keeps its type, and any other becomes a plain one."""
         for known in _family(ToolError):
             if known.__name__ == self.type:

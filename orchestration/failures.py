@@ -15,7 +15,7 @@ def stored_error(error: BaseException) -> StoredError:
     origin = origin_of(error)
     if origin and origin.error:
         return origin.error
-    info = ErrorInfo.of(error)
+    info = ErrorInfo._of(error)
     transient = not isinstance(error, _LASTING)
     return {"type": info.type, "message": info.message, "traceback": info.traceback, "transient": transient}
 

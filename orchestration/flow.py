@@ -98,7 +98,7 @@ def tool_error(job: StoredJob) -> ToolError:
         return ToolError(f"{job['name']!r} did not finish: {error['message']}")
     info = ErrorInfo(error["type"] or "ToolError", error["message"])
     # Other libraries have a NotFound too, and only a ToolError keeps its type.
-    return ToolError(str(info)) if error.get("transient") else info.as_tool_error()
+    return ToolError(str(info)) if error.get("transient") else info._as_tool_error()
 
 
 @dataclass(eq=False)

@@ -55,7 +55,7 @@ class ModelCall:
         flow.usage = {
             "input_tokens": reply.input_tokens,
             "output_tokens": reply.output_tokens,
-            "cost": self.model.price.of(reply.input_tokens, reply.output_tokens) if self.model.price else 0,
+            "cost": self.model.price._of(reply.input_tokens, reply.output_tokens) if self.model.price else 0,
             "model_calls": 1,
         }
         if reply.ending == "length":
@@ -78,13 +78,13 @@ class ModelCall:
             "doubt": {"tokens": sent + unknown},
         }
         if price := self.model.price:
-            need["cost"], need["doubt"]["cost"] = price.of(sent, most), price.of(sent, unknown)
+            need["cost"], need["doubt"]["cost"] = price._of(sent, most), price._of(sent, unknown)
         return need
 
     def _limits(self) -> dict[str, RateLimit | None]:
         """Even with no limit a call passes its model's gate, which a 429 closes for the whole fleet."""
         model, task = self.model, self.flow.job["name"]
-        key = (model.rate_limit and model.rate_limit.key) or f"{model.server}/{model.name}"
+        key = (model.rate_limit and model.rate_limit.key) or f"{model._server}/{model.name}"
         if not self.limit:
             return {key: model.rate_limit}
         if self.limit.key == key and self.limit != model.rate_limit:

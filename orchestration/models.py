@@ -62,7 +62,7 @@ class Price:
         _check_amount("Price's input", self.input, zero=True)
         _check_amount("Price's output", self.output, zero=True)
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
+    def _of(self, input_tokens: int, output_tokens: int) -> float:
         return (input_tokens * self.input + output_tokens * self.output) / 1e6
 
 
@@ -117,10 +117,10 @@ class Model:
                 )
         if taken := [key for key in _OURS if key in (self.params or {})]:
             raise DefinitionError(f"model {self.name!r} has {taken[0]!r} in params. The task sets it: remove it.")
-        register("model", self.name, self.server, self)
+        register("model", self.name, self._server, self)
 
     @property
-    def server(self) -> str:
+    def _server(self) -> str:
         """The server's address, without any credentials."""
         url = urlsplit(self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1")
         return url.netloc.rpartition("@")[2] + url.path.rstrip("/")

@@ -38,14 +38,14 @@ def output_of(entry: Entry, tasks: list[Entry], ensemble: Ensemble | None) -> En
     last = outputs[-1].raw if outputs else ""
     raw = json.loads(entry["output"])["raw"] if job["state"] == "COMPLETED" and "output" in entry else last
     names = {definition: name for name, definition in defined.items()}
-    output = EnsembleOutput(raw or "", outputs, TaskMetrics.of(job.get("usage")), names)
+    output = EnsembleOutput(raw or "", outputs, TaskMetrics._of(job.get("usage")), names)
     if job["state"] == "COMPLETED":
         return output
     stored = job.get("error") or {"type": "", "message": f"it ended as {job['state']}"}
     info = ErrorInfo(stored["type"] or "ToolError", stored["message"], stored.get("traceback", ""))
     error = _ERRORS.get(job["state"], TaskExecutionError)(stored.get("task", job["name"]), info, output)
     if info.traceback:
-        error.__cause__ = info.as_tool_error()
+        error.__cause__ = info._as_tool_error()
         error.__cause__.add_note(info.traceback)
     raise error
 

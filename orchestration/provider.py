@@ -80,7 +80,7 @@ async def complete(model: "Model", prompt: Prompt, on_text: Callable[[str], None
     try:
         return await _call(model, prompt, on_text)
     except (ModelBusy, ModelError) as error:
-        message = f"model {model.name!r} at {model.server}: {scrub(str(error), _secrets(model))}"
+        message = f"model {model.name!r} at {model._server}: {scrub(str(error), _secrets(model))}"
         message = message[:_LONGEST_MESSAGE]
         clean = ModelBusy(message, error.after, error.limited) if isinstance(error, ModelBusy) else None
     # A new error, raised outside the handler: the old one's chain and frames hold the key.
@@ -94,7 +94,7 @@ def _secrets(model: "Model") -> list[str]:
 async def _call(model: "Model", prompt: Prompt, on_text: Callable[[str], None] | None) -> Reply:
     client = _client(_Access.of(model))
     body, optional = _request(model, prompt, stream=on_text is not None)
-    known = _unsupported.setdefault((model.server, model.name), set())
+    known = _unsupported.setdefault((model._server, model.name), set())
     dropped = set(known)
     limit = seconds(model.timeout, "timeout")
     try:

@@ -69,7 +69,7 @@ class TaskMetrics:
         return self.input_tokens + self.output_tokens
 
     @classmethod
-    def of(cls, usage: Mapping[str, Any] | None) -> "TaskMetrics":
+    def _of(cls, usage: Mapping[str, Any] | None) -> "TaskMetrics":
         return cls(**usage) if usage else cls.EMPTY
 
 
@@ -221,6 +221,6 @@ def task_output(entry: Entry, output_type: Any = None) -> TaskOutput[Any]:
         output.get("description", ""),
         output.get("role", DETERMINISTIC),
         output.get("tool_calls", 0),
-        TaskMetrics.of(job.get("usage")),
+        TaskMetrics._of(job.get("usage")),
         timedelta(milliseconds=job["finished"] - job.get("started", job["finished"])),
     )

@@ -139,7 +139,7 @@ def _guard_output(flow: Flow, task: Task[Any], output: dict[str, Any], about: di
         about["description"],
         about.get("role", DETERMINISTIC),
         about.get("tool_calls", 0),
-        TaskMetrics.of({key: sum(each.get(key, 0) for each in used) for key in {*used[0], *used[1]}}),
+        TaskMetrics._of({key: sum(each.get(key, 0) for each in used) for key in {*used[0], *used[1]}}),
         timedelta(seconds=time.monotonic() - began),
     )
     _guard(task.output_guardrails, shown, "output")

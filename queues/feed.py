@@ -15,7 +15,7 @@ from .leases import Leases, Presence, drained
 from .records import Claim, Commit
 from .store import log
 
-PREFETCH_SECONDS, MOST_PREFETCHED, MOST_COMMITS = 0.02, 30, 15
+PREFETCH_SECONDS, MOST_PREFETCHED, MOST_COMMITS = 0.02, 15, 15
 STALE_AFTER, EMPTY_FOR = 0.05, 0.005
 POLL = 0.5  # Stock producers wake nobody.
 SUSPECT = 2

@@ -118,7 +118,7 @@ class RequestQueue:
         reply = self._broker.call("position", id=request_id)
         if not self._broker.store.durable:
             reply.pop("service", None)  # Its clock may not be the one that timed the work.
-        return QueueStatus.of(reply) if reply.get("queue") == name else None
+        return QueueStatus._of(reply) if reply.get("queue") == name else None
 
     def close(self) -> None:
         """Give back what was dequeued and not acknowledged."""

@@ -122,7 +122,7 @@ class QueueStatus:
     estimated_completion: timedelta
 
     @classmethod
-    def of(cls, reply: Mapping[str, Any]) -> "QueueStatus":
+    def _of(cls, reply: Mapping[str, Any]) -> "QueueStatus":
         own = each = UNMEASURED_SECONDS
         if "service" in reply:
             own = reply["service"] / 1000

@@ -43,7 +43,7 @@ class Run:
     def __init__(self, broker: Broker, job_id: str, first: int = 1) -> None:
         self.job = job = broker.get(job_id)["job"]
         self.name, self.kind, self.state = name_of(job), _kind(job), state_of(job)
-        self.usage = TaskMetrics.of(job.get("usage"))
+        self.usage = TaskMetrics._of(job.get("usage"))
         self.length = _length(job)
         self.first = first if first <= self.length else 1
         self.last = min(self.length, self.first + self.window - 1)
@@ -90,7 +90,7 @@ class Detail:
 
         def row(job: StoredJob, depth: int, spans: Sequence[Span]) -> Row:
             hidden = depth > 0 and _length(job) > 0 and job["id"] not in beneath
-            about = name_of(job), _kind(job), state_of(job), depth, TaskMetrics.of(job.get("usage"))
+            about = name_of(job), _kind(job), state_of(job), depth, TaskMetrics._of(job.get("usage"))
             return Row(job, *about, totals(spans), scale.paths([spans]), hidden)
 
         self.rows = [row(each, depth, history.spans(each, now)) for each, depth in tree]
