@@ -27,7 +27,14 @@ PINNED = {
         *("_get_backend(self)", "connection_for_read(self, url=None, **kwargs)"),
         *("_config_source", "_pool", "_backend_cache", "_local", "control_cls", "backend_cls"),
     ],
-    AMQP: ["flush_routes(self)", "_create_task_sender(self)", "_rtable", "_producer_pool", "router", "send_task_message"],
+    AMQP: [
+        "flush_routes(self)",
+        "_create_task_sender(self)",
+        "_rtable",
+        "_producer_pool",
+        "router",
+        "send_task_message",
+    ],
     RedisBackend: [
         "_store_result(self, task_id, result, state, traceback=None, request=None, **kwargs)",
         "_get_result_meta(self, result, state, traceback, request, format_date=True, encode=False)",
