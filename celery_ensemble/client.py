@@ -174,11 +174,11 @@ class Client:
         """Those that wait for a decision, oldest first."""
         return self._link.reviews(ensemble, job_id)
 
-    def decide(self, review_id: str, decision: Decision, by: str | None = None) -> None:
+    def decide(self, review_id: str | PendingReview, decision: Decision, by: str | None = None) -> None:
         """A decision that is late, or conflicts with an earlier one, raises ReviewClosed."""
         if not isinstance(decision, Decision):
             raise InvalidRequest(f"the decision is {decision!r}. Give Decision.approve(), .edit() or .reject().")
-        self._link.decide(review_id, decision, by)
+        self._link.decide(review_id.id if isinstance(review_id, PendingReview) else review_id, decision, by)
 
     def _shares(self, ensemble: str) -> Mapping[str, Mapping[str, Any]]:
         return self._link.shares(ensemble)

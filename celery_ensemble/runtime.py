@@ -15,6 +15,7 @@ from .queues.payloads import dump
 from .queues.priority import Priority
 from .queues.records import Entry
 from .service import Service
+from .workers.attachment import app_of
 from .workers.local import finished, local_broker
 
 
@@ -33,9 +34,7 @@ class Runtime:
             return entry
 
     def signature(self, ensemble: Ensemble, inputs: Any) -> Any:
-        given = (
-            {} if inputs is None else {"inputs": json.loads(dump(inputs, f"the input of ensemble {ensemble.name!r}"))}
-        )
-        return celery_signature(
-            f"{ensemble.name}.run", kwargs=given, queue=ensemble.name, priority=int(Priority.NORMAL)
-        )
+        text = dump(inputs, f"the input of ensemble {ensemble.name!r}")
+        options = {"queue": ensemble.name, "priority": int(Priority.NORMAL), "app": app_of(ensemble)}
+        given = {} if inputs is None else {"inputs": json.loads(text)}
+        return celery_signature(f"{ensemble.name}.run", kwargs=given, **options)

@@ -176,4 +176,6 @@ class Ensemble:
 
 def run(*tasks: Task[Any], inputs: Any = None, model: Models | None = None) -> EnsembleOutput:
     """Run some tasks in this process."""
+    if any(isinstance(each, list | tuple) for each in tasks):
+        raise DefinitionError("run was given a list. Give the tasks one by one, as run(*tasks).")
     return Ensemble("ensemble", tasks, model=model).run(inputs)

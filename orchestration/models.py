@@ -115,6 +115,10 @@ class Model:
                 raise DefinitionError(
                     f"the {name} of model {self.name!r} is of type {type(given).__name__}. Give a {kind.__name__}."
                 )
+        if self.base_url is not None and "://" not in str(self.base_url):
+            raise DefinitionError(
+                f"the base_url of model {self.name!r} has no scheme. Begin it with http:// or https://."
+            )
         if taken := [key for key in _OURS if key in (self.params or {})]:
             raise DefinitionError(f"model {self.name!r} has {taken[0]!r} in params. The task sets it: remove it.")
         register("model", self.name, self._server, self)

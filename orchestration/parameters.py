@@ -104,6 +104,8 @@ class Parameters:
         try:
             return dict(self._signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
+            if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
+                return self.keywords((), args[0])
             raise InvalidInput(f"{self._owner} was called wrongly: {error}.") from None
 
     def _readings(self, value: Any, keywords: bool) -> list[Any]:

@@ -33,7 +33,7 @@ class ToolResult:
     @classmethod
     def success(cls, raw: str, parsed: Any = None) -> "ToolResult":
         if not isinstance(raw, str):
-            raise TypeError(f"ToolResult.success got a {type(raw).__name__}. Give text, then any typed value.")
+            raise TypeError(f"ToolResult.success got {repr(raw)[:80]}. Give text, then any typed value.")
         return cls(raw, parsed)
 
     @classmethod
@@ -108,7 +108,7 @@ class EnsembleOutput:
     @overload
     def __getitem__(self, task: str) -> TaskOutput[Any]: ...
     def __getitem__(self, task: "Task[Any] | str") -> TaskOutput[Any]:
-        name = task if isinstance(task, str) else self._names.get(task, task.name)
+        name: Any = self._names.get(task) or getattr(task, "name", None) or task
         if name not in self._by_name:
             raise KeyError(f"task {name!r} has no output here. These have: {', '.join(list(self._by_name)[:20])}")
         return self._by_name[name]

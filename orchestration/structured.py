@@ -114,7 +114,7 @@ def read(text: str, tp: Any) -> Any:
     # Asked for one of a few labels, models often leave out the quotes.
     with suppress(ValidationError):
         return checker.validate_json(json.dumps(text))
-    raise InvalidInput("The reply holds no JSON. Reply with one JSON value that fits the schema.")
+    raise InvalidInput("The text holds no JSON. Give one JSON value that fits the schema.")
 
 
 def explain(error: ValidationError) -> str:

@@ -52,7 +52,8 @@ async def perform(flow: Flow, task: Task[Any]) -> dict[str, Any]:
     if handler is None:
         output = await _ask_model(flow, task, ctx, request, about)
     elif isinstance(handler, Tool):
-        given = json.loads(earlier[-1]["output"]) if earlier else {"raw": ctx.description}
+        called = request is not None and flow.job["kind"] != "task"
+        given = json.loads(earlier[-1]["output"]) if earlier else {"raw": request if called else ctx.description}
         output = await _run_tool(flow, task, handler, given, what)
     elif task.review:
         output = json.loads(await flow.once("handler", lambda: dump(_handle(handler, ctx, task, what), what)))
@@ -83,6 +84,8 @@ def _context(flow: Flow, task: Task[Any], earlier: Sequence[Entry]) -> tuple[Tas
             inputs.setdefault("input", whole)
     elif flow.job.get("keywords"):
         request = json.loads(flow.input_of(flow.job["id"])).get("input")
+    elif not task.context and list(inputs) == ["input"] and "input" not in plan.fields:
+        request = templates.as_text(inputs["input"])
     templates.require(names, inputs, f"task {flow.job['name']!r}")
     outputs = [
         task_output(entry, getattr(plan.by_name.get(entry["job"]["name"]), "output_type", None)) for entry in earlier

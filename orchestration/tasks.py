@@ -3,12 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, get_type_hints
 
-from pydantic import PydanticUserError
+from pydantic import BaseModel, PydanticUserError
 from typing_extensions import TypeVar
 
 from ..queues.durations import Duration
@@ -80,6 +81,17 @@ def _takes_one(function: Callable[..., Any]) -> bool:
     return True
 
 
+def _model_returned(handler: Any) -> type[BaseModel] | None:
+    with suppress(NameError, TypeError):  # Its annotations may name what is defined further down.
+        if isinstance(handler, Tool):
+            returns = handler._returns
+        else:
+            returns = get_type_hints(handler).get("return") if getattr(handler, "__annotations__", None) else None
+        if isinstance(returns, type) and issubclass(returns, BaseModel) and returns is not BaseModel:
+            return returns
+    return None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Task(Generic[T]):
     """One piece of an ensemble's work, done by its `handler` or else by a model."""
@@ -118,6 +130,8 @@ class Task(Generic[T]):
         for what in ("input_guardrails", "output_guardrails"):
             fields[what] = several(fields[what], None, owner, what, "functions")
         self._check(owner)
+        if self.output_type is None and self.handler is not None:
+            fields["output_type"] = _model_returned(self.handler)
         register("task", self.name, self.description, self)
 
     def _default_name(self) -> str:
@@ -145,8 +159,8 @@ class Task(Generic[T]):
                 )
         for what, kinds in (("agent", (Agent,)), ("model", (Model, Grade)), ("rate_limit", (RateLimit,))):
             if not isinstance(getattr(self, what), (*kinds, type(None))):
-                wanted = " or ".join(kind.__name__ for kind in kinds)
-                raise DefinitionError(f"{owner} has {what}={getattr(self, what)!r}. Give a {wanted}.")
+                wanted = " or ".join(f"{'an' if kind is Agent else 'a'} {kind.__name__}" for kind in kinds)
+                raise DefinitionError(f"{owner} has {what}={getattr(self, what)!r}. Give {wanted}.")
         if self.max_iterations is not None and not (isinstance(self.max_iterations, int) and self.max_iterations > 0):
             raise DefinitionError(f"{owner} has max_iterations={self.max_iterations!r}. Give 1 or more.")
         labels = [(each.name, getattr(each, "ensemble", None)) for each in self.tools]

@@ -81,6 +81,9 @@ class Tool(ABC, Generic[P, R]):
         value: R = value_of(json.loads(entry["output"]), self._returns)
         return value
 
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.run(*args, **kwargs)
+
     def _replaced(self, stand_in: "Tool[..., Any] | Callable[..., Any]") -> "Tool[..., Any]":
         """A test's stand-in does the work. The review, retries and read-only mark stay this tool's."""
         twin: Tool[..., Any] = copy(stand_in) if isinstance(stand_in, Tool) else FunctionTool(stand_in, name=self.name)

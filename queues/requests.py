@@ -84,7 +84,7 @@ class WorkRequest:
         check_id(self.request_id)
         object.__setattr__(self, "priority", Priority(self.priority))
         if self.task is not None:
-            check_name(self.task, "the name of the request's task")
+            check_name(self.task, "the request's task, which names a share and is not its input,")
         if self.deadline is not None:
             seconds(self.deadline, "the request's deadline")
         for name, kind in (("sender", str), ("delivery", DeliverySpec), ("trace_context", Mapping)):

@@ -11,7 +11,7 @@ from celery_ensemble import testing
 
 OURS = ("celery_ensemble",)
 NEVER_MADE_BY_USERS = "AsyncJob DoerContext Handle Job JobInfo RequestQueue ResultStore TaskContext Tool testing.Fleet"
-SPECIAL = ("__getitem__", "__await__", "__enter__", "__aenter__")
+SPECIAL = ("__call__", "__getitem__", "__await__", "__enter__", "__aenter__")
 
 
 def signature(function):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from celery import Celery
+from celery import Celery, current_app
 from kombu.utils.imports import symbol_by_name
 
 from ..orchestration.ensemble import Ensemble
@@ -83,6 +83,12 @@ class Attachment:
 def broker_url(app: Celery) -> str:
     url = app.conf.broker_write_url or "amqp://"
     return url if isinstance(url, str) else ";".join(url)
+
+
+def app_of(ensemble: Ensemble) -> Celery | None:
+    """The app that was last given an ensemble. Celery's current app would do, but in one thread alone."""
+    apps = [each.app for each in by_key.values() if f"{ensemble.name}.run" in each.registered]
+    return next((app for app in apps if app == current_app), apps[-1]) if apps else None
 
 
 def attachment_of(app: Celery) -> Attachment:

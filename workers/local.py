@@ -97,7 +97,7 @@ def decide_here(host: Host, top: Ensemble, must: bool, job_id: str) -> None:
 
 
 def _ask_terminal(review: PendingReview) -> Decision:
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not sys.stdin or sys.stdin.closed or not sys.stdin.isatty():
         raise DefinitionError(
             f"the review {review.prompt!r} has nobody to decide it: there is no terminal. "
             "Give the ensemble a reviewer, or run it on a fleet and decide from a client."

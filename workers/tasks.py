@@ -77,10 +77,14 @@ class Run(Step):
     ignore_result = False
     priority = int(Priority.NORMAL)
 
-    def run(self, input: Any = None, *, inputs: Any = None) -> object:
+    def run(self, input: Any = None, *, inputs: Any = None, **others: Any) -> object:
         claim: Claim | None = (self.request.properties or {}).get("ensemble")
         if claim and "job" in claim:
             return super().run()
+        if others:
+            raise InvalidRequest(
+                f"{self.name} was sent {', '.join(others)}. Give them as kwargs={{'inputs': {{...}}}}."
+            )
         if inputs is not None:
             input = {**templates.as_inputs(inputs), **templates.as_inputs(input)}
         if claim is None:  # Called directly, or eagerly.

@@ -88,7 +88,7 @@ def test_default_server_without_a_key_fails_before_any_client_is_made(ask, monke
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"base_url": "127.0.0.1/v1"}, "not an HTTP address"),
+        ({"base_url": "ftp://127.0.0.1/v1", "api_key": "key"}, "not an HTTP address"),
         ({"base_url": "http://127.0.0.1:port/v1"}, "not a valid address"),
         ({"api_key": "two\nlines"}, "Copy it again"),
         ({"params": {"seed": object()}}, "params are JSON"),
