@@ -10,7 +10,7 @@ from benchmarks.fleets import PREFORK, SOLO, THREADS, Fleet, celery_fleet, drama
 from celery_ensemble import Client
 from tests.support.servers import RedisServer
 
-SHAPES = "fan-1000 fan-10000 chain-1 chain-3 chain-200"
+SHAPES = "fan-1000 fan-10000 chain-3 chain-200"
 DRAIN, SUBMIT = f"Drain {work.DRAINED:,} plain tasks", f"Submit {work.DRAINED:,}"
 Samples = dict[tuple[str, str], list[float]]
 
@@ -33,8 +33,15 @@ def _round_trips(once: Callable[[], object]) -> Iterator[tuple[str, float]]:
     yield from zip(("Idle round trip, median", "Idle round trip, 99th percentile"), work.round_trips(once), strict=True)
 
 
-def _stock(fleet: Fleet) -> Iterator[tuple[str, float]]:
+def _idle(fleet: Fleet, ours: bool) -> Iterator[tuple[str, float]]:
     yield from _round_trips(lambda: fleet.app.tasks["noop"].delay().get())
+    with Client(fleet.url) as client:
+        for kind, request in (("share", ("tools", "noop")), ("run", ("chain-1",))) if ours else ():
+            for name, seconds in _round_trips(lambda request=request: client.submit(*request).response()):
+                yield f"{name} ({kind})", seconds
+
+
+def _stock(fleet: Fleet) -> Iterator[tuple[str, float]]:
     yield DRAIN, work.drain(fleet)
     yield "Fan-out 1,000, then join", work.stock_chord(fleet, 1000)
     yield "300 runs of 3 steps", work.stock_chains(fleet, 300, 3)
@@ -44,12 +51,6 @@ def _stock(fleet: Fleet) -> Iterator[tuple[str, float]]:
 
 
 def _ours(fleet: Fleet) -> Iterator[tuple[str, float]]:
-    yield from _round_trips(lambda: fleet.app.tasks["noop"].delay().get())
-    with Client(fleet.url) as client:
-        for name, seconds in _round_trips(lambda: client.submit("tools", "noop").response()):
-            yield f"{name} (share)", seconds
-        for name, seconds in _round_trips(lambda: client.submit("chain-1").response()):
-            yield f"{name} (run)", seconds
     yield DRAIN, work.drain(fleet)
     yield "Fan-out 1,000, then join", work.runs(fleet, "fan-1000")
     yield "300 runs of 3 steps", work.runs(fleet, "chain-3", 300)
@@ -71,6 +72,9 @@ def sample(server: RedisServer, events: bool, rounds: int) -> Samples:
     samples: Samples = defaultdict(list)
     for _ in range(rounds):
         for who, ours in (("stock solo", False), ("solo", True)):
+            with celery_fleet(server, ours, SOLO, events, "chain-1") as fleet:
+                for name, seconds in _idle(fleet, ours):
+                    samples[name, who].append(seconds)
             with celery_fleet(server, ours, SOLO, events, SHAPES) as fleet:
                 _warm_up(fleet, ours)
                 for name, seconds in (_ours if ours else _stock)(fleet):

@@ -1,5 +1,6 @@
 """Each contender's workers, on one Redis."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -68,6 +69,7 @@ def celery_fleet(
         workers = [stack.enter_context(Worker(module, server.url, *pool, env=env, wait=False)) for pool in pools]
         wait_until(lambda: len(app.control.ping(timeout=0.5)) == len(workers), 300, "the workers did not start")
         stack.callback(app.close)
+        stack.callback(gc.collect)  # A result that is freed later would try to reach this Redis.
         yield Fleet(server, [worker.process.pid for worker in workers], app)
 
 

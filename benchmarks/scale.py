@@ -50,7 +50,7 @@ def growth(server: RedisServer) -> Figures:
         for shape, count in sizes:
             with celery_fleet(server, True, SOLO, shapes=shape) as fleet:
                 before = _memory(fleet)
-                seconds = statistics.median(work.runs(fleet, shape, count) for _ in range(3))
+                seconds = statistics.median(work.runs(fleet, shape, count) for _ in range(5))
                 measured.append((seconds, _memory(fleet) - before, max(map(peak_bytes, fleet.groups))))
         took, stored, peak = (large / small for small, large in zip(*measured, strict=True))
         yield f"Ten times the {name}", f"time {took:.1f}x, Redis {stored:.1f}x, worker memory {peak:.1f}x (at most 12x)"

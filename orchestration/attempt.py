@@ -43,7 +43,7 @@ class JobInfo:
     @property
     def idempotency_key(self) -> str:
         """One for each call, and the same in every attempt at it."""
-        return call_key(self._job["id"], self._job["key"])
+        return call_key(self._job["id"], f"{self._job['key']} {self._job.get('salt', '')}")
 
 
 def call_key(job_id: str, key: str) -> str:

@@ -10,7 +10,7 @@ from ..queues.durations import Duration, millis, seconds
 from ..queues.errors import DefinitionError
 from ..queues.payloads import dump, fingerprint
 from . import reviews
-from .attempt import call_key
+from .attempt import call_key, job_info
 from .ensemble import Ensemble
 from .errors import InvalidInput, ToolError
 from .events import moment
@@ -122,7 +122,7 @@ class DoerContext:
     def uuid(self) -> uuid.UUID:
         """A new id, which is the same in every replay."""
         self._uuids += 1
-        return uuid.UUID(call_key(self._flow.job["id"], f"{self._flow.job['key']} {self._uuids}"))
+        return uuid.UUID(call_key(job_info().idempotency_key, str(self._uuids)))
 
 
 class Doer(FunctionTool[P, R]):

@@ -117,7 +117,9 @@ class _Step:
         if job.get("began") and not failure:
             notify(self.ensemble, job, "started", {"attempt": job["attempts"]})
         if "home" in job and self.ensemble.budget:
-            commit.budget = {key: value for key, value in asdict(self.ensemble.budget).items() if value}
+            commit.budget = {  # Lua keeps 14 digits.
+                key: float(f"{value:.14g}") for key, value in asdict(self.ensemble.budget).items() if value
+            }
         if commit.budget and commit.budget != job.get("budget") and not self.runs_plan:
             # The broker must know of a budget before the first call that it bounds.
             discard(self.program)

@@ -11,10 +11,9 @@ from . import registry
 from .ensemble import Ensemble
 from .errors import NotFound
 from .models import Grade, Model, Models
+from .network import SHARES_FRESH
 from .tasks import Task
 from .tools import Tool
-
-SHARES_FRESH = 5
 
 
 class Unknown(Exception):

@@ -36,7 +36,6 @@ class Feed(Leases):
     ) -> None:
         super().__init__(broker, name, queues, lease, presence)
         self.on_work, self._prefetch = on_work, prefetch
-        self.before_parking: Callable[[], None] = lambda: None
         self.now = 0  # Redis's time at the last claim
         self._serials = count()
         self._unanswered: dict[str, Any] | None = None
@@ -98,8 +97,6 @@ class Feed(Leases):
 
     def _send_commits(self, *last: Commit, **also: Any) -> Reply:
         commits = [*drained(self._done), *last]
-        if any(commit.waiting for commit in commits):
-            self.before_parking()
         try:
             reply = self.patient.commit(*commits, **also)
         finally:

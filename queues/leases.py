@@ -95,7 +95,8 @@ class Leases:
             self._nudged.set()
         return reply
 
-    def heartbeat(self) -> None:
+    def heartbeat(self) -> bool:
+        """Returns whether more leases have lapsed than one call gives back."""
         args: dict[str, Any] = {"id": self._id, "queues": self.queues(), "lease": self._lease}
         serving = (self.presence.slots(), args["queues"]) if self.presence and self.claiming else None
         if self._published and serving != self._published:
@@ -112,9 +113,11 @@ class Leases:
         args.update(tokens=list(self.held), since=self._since)
         reply = self._with_acks(lambda **acks: self.broker.call("heartbeat", **args, **acks))
         if "format" in reply:
+            self.claiming = False
             raise EnsembleError(f"this Redis holds data of format {reply['format']}. Upgrade celery-ensemble.")
         self._since = self._since or reply["now"]
         self._published = serving if reply["known"] else None
+        return "more" in reply
 
     def _tidy(self) -> float:
         """More for the thread to do each time that it wakes. Returns how soon it should wake again."""
@@ -133,7 +136,8 @@ class Leases:
                     self._heed(self.broker.call("advance"))
                 if now >= beat and not self._closed:
                     beat = now + self._interval
-                    self.heartbeat()
+                    if self.heartbeat():
+                        beat = now
             except BrokerUnavailable:
                 beat = now + min(self._interval, 0.2)
             except Exception:

@@ -36,6 +36,7 @@ class StoredJob(TypedDict, total=False):
     name: str
     ref: str  # how a worker finds its definition
     key: str  # the fingerprint of the call
+    salt: str  # that of the request at the top
     ensemble: str
     task: str  # the name of its Celery task
     queue: str
@@ -52,7 +53,7 @@ class StoredJob(TypedDict, total=False):
     input: str
     output: str
     needs: list[int]  # ranges of the siblings whose outputs it reads
-    joins: list[int]  # those whose header it is in
+    joins: list[int]  # ranges of those whose header it is in
     after: list[int]  # those whose body it is in
     blocks: int
     step: int

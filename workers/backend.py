@@ -77,7 +77,7 @@ class Backend(redis.RedisBackend):
         self._attachment.writer.call("chord", id=group_id, size=chord_size)
 
     def add_to_chord(self, group_id: str, result: Any) -> None:
-        self._attachment.writer.call("chord", id=group_id, extra=1, added=result.id)
+        self._attachment.writer.call("chord", id=group_id, added=result.id)
         self.ensure(super().add_to_chord, (group_id, result))
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:

@@ -62,6 +62,8 @@ def _flatten(launch: Launch, parent: str) -> tuple[list[StoredJob], list[Join], 
         if link.options["lenient"]:
             join["lenient"] = True
         joins.append(join)
+    for job in jobs.values():
+        job["joins"] = to_ranges(job["joins"])
     return list(jobs.values()), joins, to_ranges(sorted(jobs))
 
 

@@ -23,7 +23,7 @@ from ..orchestration.host import Unknown
 from ..queues.broker import later
 from ..queues.feed import Feed
 from ..queues.leases import Presence
-from ..queues.records import Claim
+from ..queues.records import Claim, Commit
 from ..queues.store import log
 from .attachment import attachment_of
 from .handover import in_pool
@@ -73,7 +73,6 @@ class Intake(bootsteps.StartStopStep):
                 presence,
                 True,
             )
-            feed.before_parking = self._flush_events
             feed.start()
             self.feed = feed
         self.feed.claiming = self._open = True
@@ -144,10 +143,10 @@ class Intake(bootsteps.StartStopStep):
             if time.monotonic() > end:
                 return self.poke()
 
-    def _flush_events(self) -> None:
-        """In Flower, a late "started" would overwrite the "waiting" that a commit announces."""
-        if (events := self.consumer.event_dispatcher) and events.enabled:
-            events.flush()
+    def commit(self, commit: Commit, may_wait: bool) -> bool:
+        if commit.waiting and (events := self.consumer.event_dispatcher) and events.enabled:
+            events.flush()  # In Flower, a late "started" would overwrite the "waiting" that the commit announces.
+        return self.feed.commit(commit, may_wait)
 
     def _deliver(self, claim: Claim) -> None:
         try:

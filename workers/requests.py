@@ -110,8 +110,9 @@ class Leased(Request):
             return super().reject(requeue)  # type: ignore[no-any-return]
         if self.acknowledged:
             return
+        # A task that asks to be requeued goes to the back, as in stock Celery.
         if requeue and "job" not in self.lease.claim:
-            self.lease.intake.feed.release([self.lease.claim], died=self.died)
+            self.lease.intake.feed.release([self.lease.claim], died=self.died, delay=None if self.died else 0)
         self.acknowledge()
         self.send_event("task-rejected", requeue=requeue)
 

@@ -51,9 +51,7 @@ class Step(_Durable):
             raise EnsembleError(f"{self.name} is sent by its ensemble. Send '<ensemble>.run', or use Client.submit.")
         attachment = attachment_of(self.app)
         intake = attachment.intake
-        outcome = take_step(
-            attachment.host, claim, intake.feed.commit if intake and intake.pid == os.getpid() else None
-        )
+        outcome = take_step(attachment.host, claim, intake.commit if intake and intake.pid == os.getpid() else None)
         if outcome is None or outcome.commit.state is None:
             # Ignore costs as much as four steps, for its traceback. It is raised only if someone could tell.
             if signals.task_success.receivers or signals.task_postrun.receivers:

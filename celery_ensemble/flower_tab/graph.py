@@ -86,7 +86,7 @@ def _waits(children: Sequence[StoredJob]) -> tuple[dict[str, tuple[Hashable, ...
     waits: dict[str, tuple[Hashable, ...]] = {}
     for job in children:
         step = job.get("step", 0)
-        for wait in (*job.get("joins", ()), f"step {step}"):
+        for wait in (*from_ranges(job.get("joins", ())), f"step {step}"):
             members[wait].append(job)
         if "after" in job:
             waits[job["id"]] = tuple(job["after"])

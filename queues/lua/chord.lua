@@ -1,4 +1,4 @@
--- Keys: chord:<group id>. Keeps a plain Celery chord as a join.
+-- Keys: chord:<group id>, gathers:<queue>. Keeps a plain Celery chord as a join.
 -- args: id, and any of: anew (it is about to be sent); size;
 -- added (the id of one more member); member and value (one is done); body, queue and
 -- priority; gathered (the body was sent, so remember only that, for so long).
@@ -30,7 +30,7 @@ if complete and join.queue then
   local message = Messages.new('celery_ensemble.gather', id, join.queue, join.priority)
   message.stamp = now * 1000
   -- Not on Celery's own lists, where a stock worker would discard it as unknown.
-  call('RPUSH', NS .. 'suspects:' .. join.queue, Messages.pack(message))
+  call('RPUSH', NS .. 'gathers:' .. join.queue, Messages.pack(message))
   Lanes.wake(join.queue)
 end
 -- Until one of its members finishes here, a chord may be one that stock workers count.

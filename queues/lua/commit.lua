@@ -11,6 +11,13 @@ local function charge(job, usage)
   end
 end
 
+-- A task that was spared when its run began to fail, or its tool, may finish but not wait again.
+local function halted(job)
+  local above = Records.parent(job)
+  if above and above.kind == 'task' then above = Records.parent(above) end
+  return above and above.halts and above.failed
+end
+
 local function park(job, step)
   if step.rewind then
     job.rewind, job.afresh = step.rewind, step.afresh
@@ -25,11 +32,10 @@ local function park(job, step)
     Records.tell(job, step.rewind and 'retrying' or 'waiting', {reason = step.waiting})
     Messages.announce(job, 'retried', {exception = 'Waiting for ' .. step.waiting})
   end
-  local parent = Records.parent(job)
-  if parent and parent.halts and parent.failed then
+  if step.launched then job.open, job.failed = step.launched[1], nil end
+  if halted(job) then
     Jobs.cancel(job, 'another task failed', 'Skipped')
   elseif step.launched then
-    job.open, job.failed = step.launched[1], nil
     Chores.add('release', job, step.launched)
   elseif step.need then
     Limits.join(job, step.need)

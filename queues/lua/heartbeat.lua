@@ -56,10 +56,10 @@ for _, token in ipairs(args.tokens) do
   end
 end
 
+local lapsed = NONE
 if now >= pulse.calm then
-  local lapsed = call('ZRANGEBYSCORE', NS .. 'leases', '-inf', now, 'LIMIT', 0, 50)
+  lapsed = call('ZRANGEBYSCORE', NS .. 'leases', '-inf', now, 'LIMIT', 0, 50)
   for _, token in ipairs(lapsed) do Leases.release(token, {died = true}) end
-  if #lapsed == 50 then Timers.soon(0) end
 end
 
 local known = true
@@ -88,4 +88,4 @@ end
 call('ZREMRANGEBYSCORE', NS .. 'stopped', '-inf', now - 60000)
 call('ZREMRANGEBYSCORE', NS .. 'revoked', '-inf', now)
 Timers.advance()
-return {known = known}
+return {known = known, more = #lapsed == 50 or nil}

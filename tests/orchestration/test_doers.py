@@ -133,12 +133,13 @@ def test_a_sleeping_doer_holds_no_resource(world):
 
 def test_parked_runs_hold_no_thread_and_no_connection(redis_server, probes):
     options = ("-c", "2", "-Q", "office")
+    others = len(redis_server.client().client_list())
     with Worker("tests.apps.world.app", redis_server.url, *options) as worker, Client(redis_server.url) as client:
         jobs = client.submit_many(office, [WorkRequest("napping", 3600) for _ in range(200)])
         for job in jobs:
             wait_until(lambda job=job: job.status().state == "WAITING", 60)
         assert len(os.listdir(f"/proc/{worker.process.pid}/task")) < 20
-        assert len(redis_server.client().client_list()) < 50
+        assert len(redis_server.client().client_list()) - others < 50
 
 
 def test_an_async_resource_is_closed_after_an_error_and_needs_an_async_tool(world):

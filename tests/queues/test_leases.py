@@ -171,3 +171,14 @@ def test_a_revocation_is_there_for_whichever_worker_claims_the_task(rig):
     rig.live(2)
 
     assert [claim.get("revoked") for claim in rig.claims(2)] == [True, None]
+
+
+def test_a_heartbeat_says_when_more_leases_have_lapsed_than_it_gave_back(rig):
+    rig.submit(*(f"job-{number}" for number in range(60)))
+    assert len(rig.claims(60)) == 60
+    rig.live(LEASE - 1)
+    rig.advance(1)
+    beat = {"id": "feed", "queues": [], "lease": LEASE * 1000, "tokens": []}
+
+    assert ["more" in rig.broker.call("heartbeat", **beat) for _ in range(2)] == [True, False]
+    assert len(rig.claims(60)) == 60

@@ -78,7 +78,7 @@ def test_a_bad_id_is_refused(request_id):
         (lambda: WorkRequest(deadline=0), DefinitionError, "deadline is 0"),
         (lambda: WorkRequest(deadline=float("nan")), DefinitionError, "deadline is nan"),
         (lambda: WorkRequest(deadline="soon"), DefinitionError, "timedelta or a number"),
-        (lambda: WorkRequest("two words"), DefinitionError, "task is 'two words'"),
+        (lambda: WorkRequest("two words"), DefinitionError, "input, is 'two words'"),
         (lambda: WorkRequest(delivery="STORE"), InvalidRequest, "Give a DeliverySpec"),
         (lambda: WorkRequest(trace_context="00-1"), InvalidRequest, "Give a Mapping"),
         (lambda: DeliverySpec("POST"), InvalidRequest, "delivery method is 'POST'"),

@@ -1,7 +1,7 @@
 -- Keys: chores. Work whose size users decide is done a piece at a time, so that no script holds Redis
 -- for long. A chore applies one step to ranges of numbers; what is left waits for any later script.
 do
-  local queue, at, allowance, resumed = {}, 1, 150, false
+  local queue, at, allowance, resumed = {}, 1, 100, false
   Chores.steps = {}
 
   function Chores.spend(amount)
@@ -21,9 +21,9 @@ do
     local job, ranges = Records.get(chore.id), chore.ranges
     if not job or job.epoch ~= chore.epoch then return true end
     for place = chore.place or 1, #ranges, 2 do
-      for number = ranges[place], ranges[place + 1] do
+      for number = place == chore.place and chore.number or ranges[place], ranges[place + 1] do
         if not Chores.spend() then
-          chore.place, ranges[place] = place, number
+          chore.place, chore.number = place, number
           return false
         end
         Chores.steps[chore.kind](job, number)

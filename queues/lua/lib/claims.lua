@@ -8,9 +8,11 @@ do
   end
 
   local function attach(known, base, ranges)
+    local left = FEW
     for place = 1, #ranges, 2 do
       for number = ranges[place], ranges[place + 1] do
-        if #known >= FEW then return end
+        if left == 0 then return end
+        left = left - 1
         local id = base .. '~' .. number
         local output = small(id, 'out')
         if output then known[#known + 1] = {job = Records.get(id), output = output} end
@@ -129,13 +131,19 @@ do
 
     local lanes, all = {}, {}
     for _, name in ipairs(ask.queues) do
-      local queue, keys = Lanes.queue(name), {NS .. 'suspects:' .. name}
-      for number, list in ipairs(queue.lists) do keys[number + 1] = PREFIX .. list end
+      local queue, keys = Lanes.queue(name), {NS .. 'suspects:' .. name, NS .. 'gathers:' .. name}
+      for number, list in ipairs(queue.lists) do keys[number + 2] = PREFIX .. list end
       local any = call('EXISTS', unpack(keys)) > 0
       while any and ask.suspect and #claims == 0 and ask.free > 0 do
         local packed = call('LPOP', keys[1])
         if not packed then break end
         lease(Messages.unpack(packed))
+      end
+      while any and #claims < ask.count do
+        local packed = call('LPOP', keys[2])
+        if not packed then break end
+        lease(Messages.unpack(packed))
+        Claims.more = true
       end
       for number, list in ipairs(any and queue.lists or NONE) do
         if Lanes.see(list) then

@@ -6,6 +6,7 @@ local function flush(reply)
   Lanes.signal()
   if rawget(Limits, 'flush') then Limits.flush() end
   Records.flush()
+  Leases.flush()
   Stats.flush()
   reply = reply or {}
   reply.now, reply.due = now, Timers.due

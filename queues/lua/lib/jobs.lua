@@ -100,7 +100,7 @@ do
       Records.save(parent)
       if parent.halts and parent.open then Chores.add('halt', parent, {parent.open, parent.count}) end
     end
-    if job.joins then Chores.add('count', job, {1, #job.joins}) end
+    if job.joins then Chores.add('count', job, job.joins) end
     if job.home then finish_request(job) end
   end
 
@@ -155,13 +155,13 @@ do
     child.count, child.created = 0, now
     if same then
       Jobs.reopen(old)
-      for _, field in ipairs({'count', 'high', 'reuse', 'created', 'started', 'clock', 'usage', 'excess'}) do
+      for _, field in ipairs({'count', 'reuse', 'created', 'started', 'clock', 'usage', 'excess'}) do
         child[field] = old[field]
       end
     end
     if old then
       child.epoch, child.shown, child.attempts = (old.epoch or 0) + 1, old.shown, old.key == child.key and old.attempts or nil
-      child.staged = launch.token
+      child.staged, child.high = launch.token, old.high
       Records.write(child.id, 'out', false)
     end
     if child.input then Records.write(child.id, 'in', child.input) end
@@ -172,7 +172,7 @@ do
       child.queue, child.priority = child.queue or parent.queue, child.priority or parent.priority
       child.scope = child.scope or launch.scope
     end
-    child.ensemble = child.ensemble or parent.ensemble
+    child.ensemble, child.salt = child.ensemble or parent.ensemble, parent.salt or parent.key
     local _, under = Records.split(Records.request(parent).id)
     child.under = under ~= '' and under or nil
     Records.save(child)

@@ -20,9 +20,9 @@ do
     return complete
   end
 
-  function Chores.steps.count(job, place)
+  function Chores.steps.count(job, number)
     local parent = Records.parent(job)
-    local key, field = locate(parent, job.joins[place])
+    local key, field = locate(parent, number)
     local join = Records.fetch(key, field)
     if not join then return end
     join = decode(join)
@@ -46,7 +46,7 @@ do
     Records.save(job)
     if job.blocks then return end
     if job.state == 'COMPLETED' then
-      Chores.add('count', job, {1, #job.joins})
+      Chores.add('count', job, job.joins)
     elseif job.skip or parent.halts and parent.failed or FINISHED[parent.state] then
       Jobs.cancel(job, 'it did not run, since other work failed or was cancelled', 'Skipped')
     elseif job.state == 'WAITING' then
@@ -66,6 +66,7 @@ do
   -- What is running may finish: its effects have begun, and a retry should not repeat them.
   function Chores.steps.halt(parent, number)
     local job = child(parent, number)
-    if job and job.state ~= 'RUNNING' then Jobs.cancel(job, 'another task failed', 'Skipped') end
+    local tool = job and job.open and job.open == job.count and child(job, job.open)
+    if job and (tool or job).state ~= 'RUNNING' then Jobs.cancel(job, 'another task failed', 'Skipped') end
   end
 end

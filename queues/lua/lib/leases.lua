@@ -2,10 +2,11 @@
 do
   local LEASES, HELD = NS .. 'leases', NS .. 'held'
   local SUSPECT, DEAD = 2, 5
+  local ended, is_ended = {}, {}
 
   -- Returns the leased message and, if this token may still act for one, its job.
   function Leases.get(token)
-    local packed = call('HGET', HELD, token)
+    local packed = not is_ended[token] and call('HGET', HELD, token)
     if not packed then return nil end
     local message = Messages.unpack(packed)
     local job = message.job and Records.get(message.job)
@@ -13,8 +14,13 @@ do
   end
 
   function Leases.ack(tokens)
-    call_all('HDEL', HELD, tokens or NONE)
-    call_all('ZREM', LEASES, tokens or NONE)
+    for _, token in ipairs(tokens or NONE) do ended[#ended + 1], is_ended[token] = token, true end
+  end
+
+  -- Leases end last. A script that fails is not rolled back, but then they lapse and their work is done again.
+  function Leases.flush()
+    call_all('HDEL', HELD, ended)
+    call_all('ZREM', LEASES, ended)
   end
 
   function Leases.drop(token, message, job, usage)
