@@ -3,8 +3,9 @@
 from functools import cache
 from importlib.resources import files
 
-PIECES = "base records messages lanes chores jobs joins timers stats leases claims flush"
-FOR_MODELS = "rates budgets limits"
+# Each shared table, and the files that fill it in.
+PIECES = {name: name.lower() for name in "Records Messages Lanes Chores Jobs Joins Timers Stats Leases Claims".split()}
+PIECES["Limits"] = "rates budgets limits"
 _FOLDER = files(__package__) / "lua"
 
 
@@ -13,9 +14,10 @@ def source(name: str) -> str:
     body = (_FOLDER / f"{name}.lua").read_text("utf-8")
     if body.startswith("-- Stands alone."):
         return body
-    # Lua makes every function anew at each call, so those for model calls are made only when one is used.
-    limits = f"Limits = lazily(function()\n{_join(FOR_MODELS)}end)\n"
-    return f"{_join(PIECES)}{limits}local function main()\n{body}end\nreturn flush(main())\n"
+    # Lua makes every function anew at each call, so a piece is made only when it is first used.
+    shared = "".join(f"{name} = lazily(function()\n{_join(parts)}end)\n" for name, parts in PIECES.items())
+    start = f"{_join('base')}local {', '.join(PIECES)}\n{shared}{_join('flush')}"
+    return f"{start}local function main()\n{body}end\nreturn flush(main())\n"
 
 
 def _join(pieces: str) -> str:

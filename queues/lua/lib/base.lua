@@ -11,10 +11,7 @@ local now = clock[1] * 1000 + floor(clock[2] / 1000)
 
 local FINISHED = {COMPLETED = true, FAILED = true, REJECTED = true, CANCELLED = true}
 local NONE = {}
-
--- The pieces call each other, so all are declared before any is filled in.
-local Records, Lanes, Messages, Jobs, Joins, Leases, Limits, Chores, Timers, Stats =
-  {}, {}, {}, {}, {}, {}, {}, {}, {}, {}
+local due -- in how long a timer or a chore wants a script to run
 
 -- Lua writes numbers with 14 digits, and a stamp has 16.
 local function digits(number) return string.format('%.0f', number) end
@@ -32,3 +29,5 @@ local function lazily(fill)
     return self[name]
   end})
 end
+
+local function soon(after) due = min(due or after, after) end

@@ -1,14 +1,19 @@
 -- What every script ends with: do the chores that it caused, then write everything.
+local function used(piece) return not getmetatable(piece) end
+
 local function flush(reply)
-  Chores.run()
-  if Chores.flush() then Timers.soon(0) end
-  Lanes.flush()
-  Lanes.signal()
-  if rawget(Limits, 'flush') then Limits.flush() end
-  Records.flush()
-  Leases.flush()
-  Stats.flush()
+  if used(Chores) then
+    Chores.run()
+    if Chores.flush() then soon(0) end
+  end
+  if used(Lanes) then
+    Lanes.flush()
+    Lanes.signal()
+  end
+  for _, piece in ipairs({Limits, Records, Leases, Stats}) do
+    if used(piece) then piece.flush() end
+  end
   reply = reply or {}
-  reply.now, reply.due = now, Timers.due
+  reply.now, reply.due = now, due
   return encode(reply)
 end
