@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks import workloads as work
@@ -29,16 +29,23 @@ class Row:
         return statistics.median(self.theirs) / statistics.median(self.mine)
 
 
-def _round_trips(once: Callable[[], object]) -> Iterator[tuple[str, float]]:
-    yield from zip(("Idle round trip, median", "Idle round trip, 99th percentile"), work.round_trips(once), strict=True)
-
-
-def _idle(fleet: Fleet, ours: bool) -> Iterator[tuple[str, float]]:
-    yield from _round_trips(lambda: fleet.app.tasks["noop"].delay().get())
-    with Client(fleet.url) as client:
-        for kind, request in (("share", ("tools", "noop")), ("run", ("chain-1",))) if ours else ():
-            for name, seconds in _round_trips(lambda request=request: client.submit(*request).response()):
-                yield f"{name} ({kind})", seconds
+def _idle(server: RedisServer, events: bool) -> Iterator[tuple[tuple[str, str], float]]:
+    """The differences are small, so the three fleets run at the same time, each on a database of its own."""
+    with (
+        celery_fleet(server, False, SOLO, events) as stock,
+        celery_fleet(server, True, [(*pool, "-Q", "celery") for pool in SOLO], events, db=1) as plain,
+        celery_fleet(server, True, SOLO, events, "chain-1", db=2) as ensembles,
+        Client(ensembles.url) as client,
+    ):
+        ways = {
+            ("", "stock solo"): lambda: stock.app.tasks["noop"].delay().get(),
+            ("", "solo"): lambda: plain.app.tasks["noop"].delay().get(),
+            (" (share)", "solo"): lambda: client.submit("tools", "noop").response(),
+            (" (run)", "solo"): lambda: client.submit("chain-1").response(),
+        }
+        for (kind, who), (median, tail) in zip(ways, work.round_trips(list(ways.values())), strict=True):
+            yield (f"Idle round trip, median{kind}", who), median
+            yield (f"Idle round trip, 99th percentile{kind}", who), tail
 
 
 def _stock(fleet: Fleet) -> Iterator[tuple[str, float]]:
@@ -71,10 +78,9 @@ def _warm_up(fleet: Fleet, ours: bool) -> None:
 def sample(server: RedisServer, events: bool, rounds: int) -> Samples:
     samples: Samples = defaultdict(list)
     for _ in range(rounds):
+        for key, seconds in _idle(server, events):
+            samples[key].append(seconds)
         for who, ours in (("stock solo", False), ("solo", True)):
-            with celery_fleet(server, ours, SOLO, events, "chain-1") as fleet:
-                for name, seconds in _idle(fleet, ours):
-                    samples[name, who].append(seconds)
             with celery_fleet(server, ours, SOLO, events, SHAPES) as fleet:
                 _warm_up(fleet, ours)
                 for name, seconds in (_ours if ours else _stock)(fleet):
@@ -101,6 +107,7 @@ _ROWS = [
     (DRAIN, "stock prefork", "prefork", None),
     (DRAIN, "stock solo", "threads", None),
     (DRAIN, "Dramatiq", "solo", None),
+    (DRAIN, "Dramatiq", "threads", None),
     ("Fan-out 1,000, then join", "stock solo", "solo", 2.5),
     ("Fan-out 10,000, then join", "stock solo", "solo", 2.5),
     ("300 runs of 3 steps", "stock solo", "solo", 1.5),

@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from redis import Redis
+
 from benchmarks.apps import stock
 from celery_ensemble import attach
 from tests.support.servers import RedisServer, wait_until
@@ -22,8 +24,8 @@ SOLO, PREFORK, THREADS = [("-P", "solo")] * 2, [("-P", "prefork", "-c", "2")], [
 class Fleet:
     """`groups` are the process groups of its workers."""
 
-    def __init__(self, server: RedisServer, groups: Sequence[int], app: Any = None) -> None:
-        self.url, self.redis, self.groups, self.app = server.url, server.client(), groups, app
+    def __init__(self, url: str, groups: Sequence[int], app: Any = None) -> None:
+        self.url, self.redis, self.groups, self.app = url, Redis.from_url(url, decode_responses=True), groups, app
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -57,20 +59,21 @@ def until(condition: Any, every: float = 0.005, timeout: float = 900) -> float:
 
 @contextmanager
 def celery_fleet(
-    server: RedisServer, ours: bool, pools: Sequence[Sequence[str]], events: bool = False, shapes: str = ""
+    server: RedisServer, ours: bool, pools: Sequence[Sequence[str]], events: bool = False, shapes: str = "", db: int = 0
 ) -> Iterator[Fleet]:
-    server.client().flushall()
-    app = stock.make_app(server.url, events)
+    url = f"{server.url.rpartition('/')[0]}/{db}"
+    Redis.from_url(url).flushdb()
+    app = stock.make_app(url, events)
     if ours:
         attach(app)
     env = {"BENCH_EVENTS": "1" * events, "BENCH_SHAPES": shapes}
     module = "benchmarks.apps.ours" if ours else "benchmarks.apps.stock"
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(module, server.url, *pool, env=env, wait=False)) for pool in pools]
+        workers = [stack.enter_context(Worker(module, url, *pool, env=env, wait=False)) for pool in pools]
         wait_until(lambda: len(app.control.ping(timeout=0.5)) == len(workers), 300, "the workers did not start")
         stack.callback(app.close)
         stack.callback(gc.collect)  # A result that is freed later would try to reach this Redis.
-        yield Fleet(server, [worker.process.pid for worker in workers], app)
+        yield Fleet(url, [worker.process.pid for worker in workers], app)
 
 
 @contextmanager
@@ -81,7 +84,7 @@ def dramatiq_fleet(server: RedisServer, threads: int) -> Iterator[Fleet]:
     process = subprocess.Popen(command, cwd=ROOT, env=env, stderr=subprocess.DEVNULL, process_group=0)
     try:
         wait_until(lambda: server.client().zcard("dramatiq:__heartbeats__") >= 2, 60, "Dramatiq did not start")
-        yield Fleet(server, [process.pid])
+        yield Fleet(server.url, [process.pid])
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()

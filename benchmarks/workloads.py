@@ -80,11 +80,12 @@ def submit_many(fleet: Fleet) -> float:
         return timed(lambda: client.submit_many("unserved", [WorkRequest("noop", n) for n in range(DRAINED)]))
 
 
-def round_trips(once: Callable[[], object], count: int = 500) -> tuple[float, float]:
-    """The median and the 99th percentile, with a pause before each so that the workers are idle."""
-    times = []
-    for _ in range(count):
-        time.sleep(0.003)
-        times.append(timed(once))
-    times.sort()
-    return times[count // 2], times[count * 99 // 100]
+def round_trips(ways: Sequence[Callable[[], object]], count: int = 1000) -> list[tuple[float, float]]:
+    """The median and the 99th percentile of each, taken in turns. A pause before each lets the workers idle."""
+    times: list[list[float]] = [[] for _ in ways]
+    for _ in range(count // 20):
+        for once, own in zip(ways, times, strict=True):
+            for _ in range(20):
+                time.sleep(0.003)
+                own.append(timed(once))
+    return [(own[count // 2], own[count * 99 // 100]) for own in map(sorted, times)]

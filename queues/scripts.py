@@ -4,7 +4,7 @@ from functools import cache
 from importlib.resources import files
 
 # Each shared table, and the files that fill it in.
-PIECES = {name: name.lower() for name in "Records Messages Lanes Chores Jobs Joins Timers Stats Leases Claims".split()}
+PIECES = {name: name.lower() for name in ["Records", "Messages", "Lanes", "Chores", "Jobs", "Joins", "Timers", "Stats", "Leases", "Claims"]}
 PIECES["Limits"] = "rates budgets limits"
 _FOLDER = files(__package__) / "lua"
 

@@ -14,6 +14,7 @@ from celery.backends.base import DisabledBackend
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork
 from celery.exceptions import ImproperlyConfigured
+from kombu import Queue
 from kombu.exceptions import OperationalError
 from kombu.utils.functional import maybe_list
 from kombu.utils.imports import symbol_by_name
@@ -135,6 +136,8 @@ def _send_through_outages(amqp: Any, attachment: Attachment) -> None:
     """Whatever its retry policy, kombu gives up on a first connection after 4 s, and on one that breaks twice."""
 
     def send(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if _needs_no_declaring(options):
+            options["declare"] = []
         while True:
             try:
                 return stock(*args, **options)
@@ -147,6 +150,14 @@ def _send_through_outages(amqp: Any, attachment: Attachment) -> None:
     create = amqp._create_task_sender
     amqp._create_task_sender = lambda: partial(send, create())
     vars(amqp).pop("send_task_message", None)
+
+
+def _needs_no_declaring(options: dict[str, Any]) -> bool:
+    """A message that goes straight to its list uses no binding, and checking for one is a tenth of a send."""
+    queue = options.get("queue")
+    if not isinstance(queue, Queue) or options.keys() & {"declare", "exchange", "exchange_type"}:
+        return False
+    return getattr(queue.exchange, "type", None) == "direct" and not (queue.expires or queue.queue_arguments)
 
 
 def _backend_class(app: Celery) -> tuple[Any, str | None]:
