@@ -4,8 +4,8 @@ from functools import cache
 from importlib.resources import files
 
 # Each shared table, and the files that fill it in.
-PIECES = {name: name.lower() for name in ["Records", "Messages", "Lanes", "Chores", "Jobs", "Joins", "Timers", "Stats", "Leases", "Claims"]}
-PIECES["Limits"] = "rates budgets limits"
+_OWN_FILE = ("Records", "Messages", "Lanes", "Chores", "Jobs", "Joins", "Timers", "Stats", "Leases", "Claims")
+PIECES = {**{name: name.lower() for name in _OWN_FILE}, "Limits": "rates budgets limits"}
 _FOLDER = files(__package__) / "lua"
 
 
