@@ -10,7 +10,6 @@ from typing import Any
 
 from celery import bootsteps
 from celery.app.task import Context
-from celery.concurrency import prefork
 from celery.exceptions import WorkerLostError
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
@@ -225,17 +224,3 @@ class Intake(bootsteps.StartStopStep):
         except Exception:
             log.exception("The failure of task %r could not be recorded", name)
         self.feed.release([message.claim], dead=reason)
-
-
-class InWorker(bootsteps.Step):
-    """Settles, before the pool forks, what its children must know."""
-
-    def __init__(self, worker: Any, **options: Any) -> None:
-        super().__init__(worker, **options)
-        attachment, conf = attachment_of(worker.app), worker.app.conf
-        attachment.in_worker = True
-        attachment.host.kills = issubclass(worker.pool_cls, prefork.TaskPool)
-        # Celery gives up on a successor, a retry or a replacement after 0.6 s, and so loses it.
-        conf.task_publish_retry = True
-        conf.task_publish_retry_policy = {**conf.task_publish_retry_policy, "max_retries": 10**9}
-        vars(worker.app.amqp).pop("send_task_message", None)
