@@ -86,7 +86,11 @@ class Site(ExitStack):
     def settle(self):
         """Wait until every armed fault has happened, and no message is held or put off."""
         keys = [self.broker.namespace + name for name in ("held", "delayed")]
-        wait_until(lambda: not self.redis.exists(*keys), PATIENCE, "the workers to fall idle")
+        try:
+            wait_until(lambda: not self.redis.exists(*keys), PATIENCE, "the workers to fall idle")
+        except AssertionError as error:
+            error.add_note(f"Held, and put off: {[self.redis.hvals(key) for key in keys]}")
+            raise
         assert not self.board.smembers("armed")
 
     def wipe(self):

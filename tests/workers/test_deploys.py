@@ -179,14 +179,16 @@ def test_one_poison_message_among_fifty_running_neighbours_is_the_one_dead_lette
 def test_work_that_keeps_ending_its_process_fails_what_waits_for_it(new_site, pool, how):
     site = new_site()
     tasks = site.producer().tasks
-    site.worker("-P", pool, "-c", "2")
-    result = chord([tasks["act"].s("plain", then=how), tasks["add"].s(1, 1)], tasks["total"].s()).delay()
+    worker = site.worker("-P", pool, "-c", "2")
+    doomed = tasks["act"].s("plain", then=how).set(task_id="doomed")
+    result = chord([doomed, tasks["add"].s(1, 1)], tasks["total"].s()).delay()
     job = site.client.submit("single", input={"label": "step", "then": how})
     assert "WorkerLostError" in str(result.get(PATIENCE, propagate=False, follow_parents=False))
     assert job.response(PATIENCE).status == "FAILED"
     assert group(tasks["add"].s(1, 1) for _ in range(3)).delay().get(PATIENCE) == [2] * 3
     site.settle()
-    assert site.notes.count("plain") == 5
+    # Prefork itself runs a task again if its child died before the pool had heard that it began.
+    assert site.notes.count("plain") >= worker.log.count("act[doomed] received") == 5
     assert "act" in [letter.task for letter in site.dead_letters]
 
 

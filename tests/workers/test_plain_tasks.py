@@ -146,6 +146,7 @@ def test_result_keeps_its_key_and_its_channel(site, app, s):
 def test_subscription_ends(site, s, end):
     result = s("act", "x", gate="go").delay()
     wait_until(lambda: site.redis.pubsub_channels(f"*{result.id}"))
+    site.noted("x")
     site.open("go")
     getattr(result, end)()
     wait_until(lambda: not site.redis.pubsub_channels(f"*{result.id}"))
