@@ -39,7 +39,7 @@ def run_comparison(events: bool, rounds: int, chart_path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("./dev bench", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default, all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path(__file__).parents[1] / "docs" / "benchmarks.svg")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

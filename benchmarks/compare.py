@@ -1,9 +1,13 @@
-"""The product beside stock Celery and Dramatiq, on one Redis, with the rounds of all contenders interleaved."""
+"""The product beside stock Celery and Dramatiq, on one Redis.
+
+A shared machine's speed drifts within seconds. So contenders are up at the same time, each on a database of its
+own, and do each piece of work one straight after the other."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from benchmarks import workloads as work
 from benchmarks.fleets import PREFORK, SOLO, THREADS, Fleet, celery_fleet, dramatiq_fleet
@@ -12,7 +16,10 @@ from tests.support.servers import RedisServer
 
 SHAPES = "fan-1000 fan-10000 chain-3 chain-200"
 DRAIN, SUBMIT = f"Drain {work.DRAINED:,} plain tasks", f"Submit {work.DRAINED:,}"
+FAN, WIDE = "Fan-out 1,000, then join", "Fan-out 10,000, then join"
+RUNS, CHAIN = "300 runs of 3 steps", "Chain of 200"
 Samples = dict[tuple[str, str], list[float]]
+Timings = Iterator[tuple[tuple[str, str], float]]
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,7 @@ class Row:
         return statistics.median(self.theirs) / statistics.median(self.mine)
 
 
-def _idle(server: RedisServer, events: bool) -> Iterator[tuple[tuple[str, str], float]]:
-    """The differences are small, so the three fleets run at the same time, each on a database of its own."""
+def _idle(server: RedisServer, events: bool) -> Timings:
     with (
         celery_fleet(server, False, SOLO, events) as stock,
         celery_fleet(server, True, [(*pool, "-Q", "celery") for pool in SOLO], events, db=1) as plain,
@@ -48,24 +54,6 @@ def _idle(server: RedisServer, events: bool) -> Iterator[tuple[tuple[str, str], 
             yield (f"Idle round trip, 99th percentile{kind}", who), tail
 
 
-def _stock(fleet: Fleet) -> Iterator[tuple[str, float]]:
-    yield DRAIN, work.drain(fleet)
-    yield "Fan-out 1,000, then join", work.stock_chord(fleet, 1000)
-    yield "300 runs of 3 steps", work.stock_chains(fleet, 300, 3)
-    yield "Chain of 200", work.stock_chains(fleet, 1, 200)
-    yield "Fan-out 10,000, then join", work.stock_chord(fleet, 10000)
-    yield SUBMIT, work.delay_loop(fleet)
-
-
-def _ours(fleet: Fleet) -> Iterator[tuple[str, float]]:
-    yield DRAIN, work.drain(fleet)
-    yield "Fan-out 1,000, then join", work.runs(fleet, "fan-1000")
-    yield "300 runs of 3 steps", work.runs(fleet, "chain-3", 300)
-    yield "Chain of 200", work.runs(fleet, "chain-200")
-    yield "Fan-out 10,000, then join", work.runs(fleet, "fan-10000")
-    yield SUBMIT, work.submit_many(fleet)
-
-
 def _warm_up(fleet: Fleet, ours: bool) -> None:
     """Both sides load their scripts and open their connections before they are timed."""
     if ours:
@@ -75,29 +63,46 @@ def _warm_up(fleet: Fleet, ours: bool) -> None:
         work.stock_chord(fleet, 20)
 
 
+def _solo(server: RedisServer, events: bool) -> Timings:
+    with (
+        celery_fleet(server, False, SOLO, events) as stock,
+        celery_fleet(server, True, SOLO, events, SHAPES, db=1) as ours,
+    ):
+        _warm_up(stock, False)
+        _warm_up(ours, True)
+        short = [
+            (FAN, lambda: work.stock_chord(stock, 1000), lambda: work.runs(ours, "fan-1000")),
+            (RUNS, lambda: work.stock_chains(stock, 300, 3), lambda: work.runs(ours, "chain-3", 300)),
+            (CHAIN, lambda: work.stock_chains(stock, 1, 200), lambda: work.runs(ours, "chain-200")),
+        ]
+        for name, theirs, mine in [
+            (DRAIN, lambda: work.drain(stock), lambda: work.drain(ours)),
+            *short * 3,
+            (WIDE, lambda: work.stock_chord(stock, 10000), lambda: work.runs(ours, "fan-10000")),
+            (SUBMIT, lambda: work.delay_loop(stock), lambda: work.submit_many(ours)),
+        ]:
+            yield (name, "stock solo"), theirs()
+            yield (name, "solo"), mine()
+
+
+def _pools(server: RedisServer) -> Timings:
+    with (
+        celery_fleet(server, False, PREFORK) as stock,
+        celery_fleet(server, True, PREFORK, db=1) as prefork,
+        celery_fleet(server, True, THREADS, shapes="chain-3", db=2) as threads,
+    ):
+        for who, fleet in (("stock prefork", stock), ("prefork", prefork), ("threads", threads)):
+            yield (DRAIN, who), work.drain(fleet)
+        yield (RUNS, "threads"), work.runs(threads, "chain-3", 300)
+    with dramatiq_fleet(server, threads=8) as fleet:
+        yield (DRAIN, "Dramatiq"), work.drain_actors(fleet)
+
+
 def sample(server: RedisServer, events: bool, rounds: int) -> Samples:
     samples: Samples = defaultdict(list)
     for _ in range(rounds):
-        for key, seconds in _idle(server, events):
+        for key, seconds in chain(_idle(server, events), _solo(server, events), () if events else _pools(server)):
             samples[key].append(seconds)
-        for who, ours in (("stock solo", False), ("solo", True)):
-            with celery_fleet(server, ours, SOLO, events, SHAPES) as fleet:
-                _warm_up(fleet, ours)
-                for name, seconds in (_ours if ours else _stock)(fleet):
-                    samples[name, who].append(seconds)
-        if events:
-            continue
-        for who, ours, pools in (
-            ("stock prefork", False, PREFORK),
-            ("prefork", True, PREFORK),
-            ("threads", True, THREADS),
-        ):
-            with celery_fleet(server, ours, pools, shapes="chain-3") as fleet:
-                samples[DRAIN, who].append(work.drain(fleet))
-                if who == "threads":
-                    samples["300 runs of 3 steps", who].append(work.runs(fleet, "chain-3", 300))
-        with dramatiq_fleet(server, threads=8) as fleet:
-            samples[DRAIN, "Dramatiq"].append(work.drain_actors(fleet))
     return samples
 
 
@@ -108,11 +113,11 @@ _ROWS = [
     (DRAIN, "stock solo", "threads", None),
     (DRAIN, "Dramatiq", "solo", None),
     (DRAIN, "Dramatiq", "threads", None),
-    ("Fan-out 1,000, then join", "stock solo", "solo", 2.5),
-    ("Fan-out 10,000, then join", "stock solo", "solo", 2.5),
-    ("300 runs of 3 steps", "stock solo", "solo", 1.5),
-    ("300 runs of 3 steps", "stock solo", "threads", None),
-    ("Chain of 200", "stock solo", "solo", 1.5),
+    (FAN, "stock solo", "solo", 2.5),
+    (WIDE, "stock solo", "solo", 2.5),
+    (RUNS, "stock solo", "solo", 1.5),
+    (RUNS, "stock solo", "threads", None),
+    (CHAIN, "stock solo", "solo", 1.5),
     (SUBMIT, "stock solo", "solo", 7),
     *(
         (f"Idle round trip, {part}{kind}", "stock solo", "solo", None if kind == " (run)" else 1)
