@@ -13,7 +13,7 @@ from tests.support.workers import Worker
 USUAL_FILES = 1024
 
 
-def run(calls: int = 1000) -> list[tuple[str, str]]:
+def _hold(calls: int, share: str) -> str:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # The provider's ends of the sockets are ours.
     with RedisServer() as redis, FakeProvider() as provider, Client(redis.url) as client:
@@ -22,14 +22,18 @@ def run(calls: int = 1000) -> list[tuple[str, str]]:
         with Worker("benchmarks.apps.models", redis.url, "-c", str(calls), env=env) as worker:
             resource.prlimit(worker.process.pid, resource.RLIMIT_NOFILE, (min(USUAL_FILES, hard), hard))
             began = time.monotonic()
-            jobs = client.submit_many("desk", [WorkRequest("ask", "word " * 800) for _ in range(calls)])
+            jobs = client.submit_many("desk", [WorkRequest(share, "word " * 800) for _ in range(calls)])
             wait_until(lambda: provider.peak >= calls, 300, "the calls were never all in flight")
             filled = time.monotonic() - began
             assert all(job.result(300).raw == "OK" for job in jobs)
             peak = peak_bytes(worker.process.pid)
+    return f"{peak / 1e6:.0f} MB at most (target: under 300); all were in flight after {filled:.1f} s"
+
+
+def run(calls: int = 1000) -> list[tuple[str, str]]:
     return [
-        (f"Peak memory of one worker with {calls:,} model calls in flight", f"{peak / 1e6:.0f} MB (target: under 300)"),
-        ("Time until all were in flight", f"{filled:.1f} s"),
+        (f"One worker with {calls:,} model calls in flight", _hold(calls, "ask")),
+        ("The same, streamed", _hold(calls, "stream")),
     ]
 
 

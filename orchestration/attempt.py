@@ -4,9 +4,11 @@ import asyncio
 import inspect
 import os
 import threading
+import time
 import uuid
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +19,9 @@ from ..queues.records import StoredJob
 T = TypeVar("T")
 _KEYS = uuid.UUID("6f1d3c1e-5a0b-4f4e-9a57-2f0c1e7d9b42")
 _starting = threading.Lock()
+# Threads that wake to look for themselves queue for the GIL, and a thousand of them leave no time for the work.
+MOMENT, MOST_MOMENTS_A_SECOND, LOOK_EVERY = 0.05, 400, 0.25
+_streaming: set[Future[Any]] = set()
 
 
 class JobInfo:
@@ -72,6 +77,23 @@ def _loop(purpose: str, pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+@cache
+def _watched(pid: int) -> dict[Future[Any], JobInfo]:
+    """One thread cancels each of these whose job is stopped."""
+    watched: dict[Future[Any], JobInfo] = {}
+
+    def watch() -> None:
+        while True:
+            time.sleep(LOOK_EVERY)
+            for future, info in watched.copy().items():
+                with suppress(Exception):  # One job's broker must not end the watch over the others.
+                    if info.cancelled:
+                        future.cancel()
+
+    threading.Thread(target=watch, name="ensemble-watch", daemon=True).start()
+    return watched
+
+
 def resolve(awaitable: Awaitable[T], purpose: str = "handlers", each_moment: Callable[[], None] | None = None) -> T:
     """Await something on a loop of this process, and cancel it if its job is stopped.
     Models have a loop to themselves, so that a handler that blocks its own cannot stall them."""
@@ -83,16 +105,24 @@ def resolve(awaitable: Awaitable[T], purpose: str = "handlers", each_moment: Cal
             raise RuntimeError(f"it raised {error!r}") from error
 
     with _starting:
-        loop = _loop(purpose, os.getpid())
+        loop, watched = _loop(purpose, os.getpid()), _watched(os.getpid())
     future = asyncio.run_coroutine_threadsafe(main(), loop)
+    if info := current.get():
+        watched[future] = info
     try:
-        while not wait([future], 0.05 if each_moment else 0.5).done:
-            if (info := current.get()) and info.cancelled:
-                raise Abandoned
-            if each_moment:
-                each_moment()
+        while each_moment and not future.done():
+            _streaming.add(future)
+            with suppress(TimeoutError):
+                future.exception(max(MOMENT, len(_streaming) / MOST_MOMENTS_A_SECOND))
+            each_moment()
         return future.result()
+    except CancelledError:
+        if info and info.cancelled:
+            raise Abandoned from None
+        raise
     finally:
+        watched.pop(future, None)
+        _streaming.discard(future)
         future.cancel()
 
 

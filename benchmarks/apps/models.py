@@ -6,4 +6,5 @@ from celery_ensemble import Ensemble, Model, RateLimit, Task, create_app
 
 numbers = [int(each) for each in os.environ.get("BENCH_LIMIT", "").split()]
 limit = RateLimit(requests=numbers[0], per=numbers[1]) if numbers else None
-app = create_app(Ensemble("desk", model=Model("fake", rate_limit=limit, timeout=900), shares={"ask": Task("{input}")}))
+shares = {"ask": Task("{input}"), "stream": Task("{input}", stream=True)}
+app = create_app(Ensemble("desk", model=Model("fake", rate_limit=limit, timeout=900), shares=shares))
