@@ -1,6 +1,5 @@
 """Each contender's workers, on one Redis."""
 
-import gc
 import os
 import signal
 import subprocess
@@ -16,7 +15,7 @@ from redis import Redis
 from benchmarks.apps import stock
 from celery_ensemble import attach
 from tests.support.servers import RedisServer, wait_until
-from tests.support.workers import ROOT, Worker
+from tests.support.workers import ROOT, Worker, stop_listening
 
 SOLO, PREFORK, THREADS = [("-P", "solo")] * 2, [("-P", "prefork", "-c", "2")], [("-P", "threads", "-c", "32")] * 2
 
@@ -72,7 +71,7 @@ def celery_fleet(
         workers = [stack.enter_context(Worker(module, url, *pool, env=env, wait=False)) for pool in pools]
         wait_until(lambda: len(app.control.ping(timeout=0.5)) == len(workers), 300, "the workers did not start")
         stack.callback(app.close)
-        stack.callback(gc.collect)  # A result that is freed later would try to reach this Redis.
+        stack.callback(stop_listening, app)
         yield Fleet(url, [worker.process.pid for worker in workers], app)
 
 

@@ -45,6 +45,12 @@ class Backend(redis.RedisBackend):
     def get(self, key: bytes) -> Any:
         return self.ensure(super().get, (key,)) if self._attachment.in_worker else super().get(key)
 
+    def wait_for_pending(self, result: Any, *args: Any, **options: Any) -> Any:
+        """Celery leaves three messages unread for each result that it finds ready, and a later wait reads them all."""
+        for _ in range(0 if options.get("on_message") else 4):
+            self.result_consumer.drain_events(timeout=0)
+        return super().wait_for_pending(result, *args, **options)
+
     def _store_result(
         self, task_id: str, result: Any, state: str, traceback: Any = None, request: Any = None, **_: Any
     ) -> Any:

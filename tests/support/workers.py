@@ -78,3 +78,10 @@ class Worker:
         if failed:
             print(self.log[-8000:])
         self._log.close()
+
+
+def stop_listening(app):
+    """A result that is collected later would wait for its Redis, long gone, in order to unsubscribe."""
+    if consumer := getattr(app._backend, "result_consumer", None):
+        consumer.stop()
+        consumer._pubsub = None

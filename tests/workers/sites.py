@@ -11,7 +11,7 @@ from celery_ensemble.queues.broker import Broker
 from celery_ensemble.queues.redis_store import RedisStore
 from tests.apps.dropin import make_app
 from tests.support.servers import RedisServer, wait_until
-from tests.support.workers import Worker
+from tests.support.workers import Worker, stop_listening
 
 PATIENCE = 60
 
@@ -99,10 +99,3 @@ class Site(ExitStack):
 
 def tail(worker):
     return "\n".join(line for line in worker.log.splitlines() if not line.startswith("  . "))[-4000:]
-
-
-def stop_listening(app):
-    """A result that is collected later would wait for its Redis, long gone, in order to unsubscribe."""
-    if consumer := getattr(app._backend, "result_consumer", None):
-        consumer.stop()
-        consumer._pubsub = None

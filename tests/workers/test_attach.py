@@ -13,7 +13,8 @@ from celery.backends.redis import RedisBackend
 from celery_ensemble import DefinitionError, Ensemble, Task, attach
 from celery_ensemble.workers.backend import Backend
 from tests.support.servers import RedisServer, free_port
-from tests.workers.sites import PATIENCE, stop_listening
+from tests.support.workers import stop_listening
+from tests.workers.sites import PATIENCE
 
 NOWHERE = "redis://127.0.0.1:1/0"
 hello = Ensemble("hello", [Task("Greet {name}", name="greet", handler=lambda ctx: ctx.description)])

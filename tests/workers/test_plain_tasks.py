@@ -153,6 +153,19 @@ def test_subscription_ends(site, s, end):
     site.settle()
 
 
+def test_results_that_were_found_ready_leave_no_backlog_for_a_later_wait(site, monkeypatch):
+    app = site.producer()
+    for number in range(20):
+        result = app.tasks["add"].delay(number, 0)
+        wait_until(lambda result=result: site.redis.exists(f"celery-task-meta-{result.id}"))
+        assert result.get(PATIENCE) == number
+    heard, consumer = [], app.backend.result_consumer
+    monkeypatch.setattr(consumer, "on_state_change", lambda meta, message: heard.append(meta))
+    for _ in range(60):
+        consumer.drain_events(timeout=0)
+    assert len(heard) < 10
+
+
 def test_group_result_is_saved_and_restored(app, s):
     result = group(s("add", n, n) for n in range(3)).delay()
     result.save()
