@@ -143,6 +143,8 @@ class Broker:
         ids, batch = iter(ids), list[str]()
         while batch := batch + list(islice(ids, 2 * BATCH - len(batch))):
             entries = self.call("read", ids=batch, inputs=inputs, outputs=outputs)["entries"]
+            for entry in filter(None, entries):
+                entry["job"] = from_json(entry["job"])
             yield from entries
             batch = batch[len(entries) :]
 

@@ -1,6 +1,6 @@
 -- Keys: chores. Work whose size users decide is done a piece at a time, so that no script holds Redis
 -- for long. A chore applies one step to ranges of numbers; what is left waits for any later script.
-local queue, at, allowance, resumed = {}, 1, 100, false
+local queue, at, allowance, resumed = {}, 1, 60, false
 
 function Chores.spend(amount)
   allowance = allowance - (amount or 1)
