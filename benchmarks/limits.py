@@ -9,7 +9,7 @@ from tests.support.provider import Answer, FakeProvider
 from tests.support.servers import RedisServer, wait_until
 from tests.support.workers import Worker
 
-PER = 10
+PER, URGENT = 10, 9
 
 
 def run(calls: int = 5000, rate: int = 100) -> list[tuple[str, str]]:
@@ -23,26 +23,29 @@ def run(calls: int = 5000, rate: int = 100) -> list[tuple[str, str]]:
 
         batch = [WorkRequest("ask", f"Document {number}", priority=Priority.LOW) for number in range(calls)]
         jobs = client.submit_many("desk", batch)
-        wait_until(lambda: provider.accepted >= calls // 2, 900)
-        sent = time.monotonic()
-        urgent = client.submit("desk", "ask", "Urgent", priority=Priority.CRITICAL)
-        urgent.result(900)
-        wait_until(lambda: provider.accepted > calls, 900)
+        sent = {}
+        for number in range(1, URGENT + 1):
+            wait_until(lambda number=number: provider.accepted >= calls * number // (URGENT + 1), 900)
+            sent[f"Urgent {number}"] = time.monotonic()
+            jobs.append(client.submit("desk", "ask", f"Urgent {number}", priority=Priority.CRITICAL))
+        wait_until(lambda: provider.accepted >= len(jobs), 900)
 
-        events = [list(job.events()) for job in [*jobs, urgent]]
+        events = [list(job.events()) for job in jobs]
         assert all(each[-1].type == "task_completed" for each in events)
         deliveries = [sum(event.type in ("task_started", "task_resumed") for event in each) for each in events]
         accepted = [request for request in provider.requests if not request.refused]
         used = (len(accepted) - 1) / (accepted[-1].at - accepted[0].at) / rate
-        after = [request for request in accepted if request.at >= sent]
-        place = [request.body["messages"][0]["content"] for request in after].index("Urgent")
+        places = [
+            [request.body["messages"][0]["content"] for request in accepted if request.at >= at].index(text) + 1
+            for text, at in sent.items()
+        ]
     return [
         (f"{calls:,} calls at {rate} a second, three workers: allowance used", f"{used:.1%} (target: 90% or more)"),
         ("Calls that the provider refused", f"{provider.refused / len(provider.requests):.2%} (target: under 1%)"),
         ("Deliveries a call", f"{sum(deliveries) / len(deliveries):.2f}, at most {max(deliveries)} (target: 3)"),
         (
-            "A CRITICAL request sent in the middle reaches the provider",
-            f"as call {place + 1} from then, in {(after[place].at - sent) * 1000:.0f} ms (target: one of the next 3)",
+            f"Place of each of {URGENT} CRITICAL requests among the calls that reach the provider after it is sent",
+            f"{', '.join(map(str, places))} (target: one of the next 3)",
         ),
     ]
 
