@@ -22,7 +22,7 @@ def _doer(client: Client, share: str, size: int) -> float:
 
 
 def _growth(client: Client, share: str, size: int) -> str:
-    pairs = [(_doer(client, share, size // 10), _doer(client, share, size)) for _ in range(3)]
+    pairs = [(_doer(client, share, size // 10), _doer(client, share, size)) for _ in range(7)]
     tenth, whole = map(statistics.median, zip(*pairs, strict=True))
     return f"{whole:.2f} s, {whole / tenth:.1f} times the {tenth:.2f} s of a tenth (target: 12 times at most)"
 

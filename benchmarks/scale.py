@@ -36,7 +36,8 @@ def claims(server: RedisServer) -> Figures:
 
 
 def _memory(fleet: Fleet) -> int:
-    return fleet.redis.info("memory")["used_memory"]
+    """Of the keys alone. Redis's total moves with its clients' buffers by as much as a small run takes."""
+    return sum(fleet.redis.memory_usage(key, samples=0) or 0 for key in fleet.redis.scan_iter(count=1000))
 
 
 def growth(server: RedisServer) -> Figures:
