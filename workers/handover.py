@@ -18,7 +18,9 @@ class Handover(bootsteps.StartStopStep):
 
         def flush() -> None:
             for job in tuple(children._cache.values()):
-                job._accepted = job._accepted or job._write_to is not None
+                if not job._accepted and (child := job._write_to) and child._is_alive():
+                    # Without the pid, the pool would never fail a task whose child dies before it says so.
+                    job._accepted, job._worker_pid = True, child.pid
             children.flush()
 
         consumer.pool.flush = flush
@@ -28,4 +30,5 @@ def in_pool(request: Any, pool: Any) -> bool:
     """Whether a request runs, or will, although its consumer has stopped."""
     if request._apply_result is None or not isinstance(getattr(pool, "_pool", None), AsynPool):
         return bool(request.time_start or request._apply_result)
-    return bool(getattr(request._apply_result(), "_accepted", False))
+    job = request._apply_result()
+    return bool(job and job._accepted and job._job in pool._pool._cache)

@@ -1,6 +1,7 @@
 """Workers that are stopped, killed and replaced, and messages that no worker should have been sent."""
 
 import json
+import os
 import signal
 import time
 from collections import Counter
@@ -190,6 +191,24 @@ def test_work_that_keeps_ending_its_process_fails_what_waits_for_it(new_site, po
     # Prefork itself runs a task again if its child died before the pool had heard that it began.
     assert site.notes.count("plain") >= worker.log.count("act[doomed] received") == 5
     assert "act" in [letter.task for letter in site.dead_letters]
+
+
+@pytest.mark.parametrize("work", ["plain", "step"])
+def test_child_that_dies_unheard_after_a_reconnection_does_not_keep_its_task(new_site, work):
+    site = new_site()
+    app, worker = site.producer(), site.worker("-P", "prefork", "-c", "1")
+    inspect = app.control.inspect(timeout=PATIENCE, limit=1)
+    (child,) = inspect.stats()[worker.name]["pool"]["processes"]
+    os.kill(child, signal.SIGSTOP)
+    app.tasks["act"].delay("x") if work == "plain" else site.client.submit("single", input={"label": "x"})
+    wait_until(lambda: "] received" in worker.log)
+    assert inspect.ping()  # By now the pool has written it to the child.
+    site.redis.client_kill_filter(_type="pubsub")
+    wait_until(lambda: worker.log.count("Connected to") == 2)
+    os.kill(child, signal.SIGKILL)
+    site.noted("x")
+    site.settle()
+    assert site.notes == ["x"]
 
 
 def test_malformed_messages_become_dead_letters_and_stop_nothing(new_site):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import kombu.transport
 from billiard.pool import ApplyResult, Pool
+from billiard.process import BaseProcess as Process
 from celery import Celery
 from celery.app.amqp import AMQP
 from celery.backends.redis import RedisBackend
@@ -59,7 +60,8 @@ PINNED = {
     BasePool: ["flush(self)", "_pool"],
     AsynPool: ["flush(self)"],
     Pool: ["_cache"],
-    ApplyResult: ["_accepted", "_write_to"],
+    ApplyResult: ["_accepted", "_write_to", "_worker_pid", "_job"],
+    Process: ["_is_alive(self)"],
     Consumer: ["create_task_handler", "strategies", "hub", "controller", "prefetch_multiplier"],
     WorkController: ["pool_cls", "pool_start_method", "concurrency"],
     WorkersPool: ["convert(self, value, param, ctx)"],
