@@ -49,7 +49,7 @@ class Prefetcher:
         self._rotation, self._timesheet = Rotation(), Timesheet()
         self._consumer_id, self._serials = secrets.token_hex(6), count()
         self._unanswered: ClaimOrder | None = None
-        self._answered_at = self._empty_until = 0.0
+        self._ordered_at = self._answered_at = self._empty_until = self._news_at = 0.0
         self._mean_seconds = 1.0  # Until work has proved quick, nothing is prefetched.
         self._returning = threading.Lock()  # It guards `_unwanted`.
         self._unwanted: list[Claim] = []
@@ -61,8 +61,8 @@ class Prefetcher:
 
     @property
     def just_found_nothing(self) -> bool:
-        """Whether another claim now would be wasted."""
-        return time.monotonic() < self._empty_until
+        """Whether another claim now would be wasted. News that came while the last was on its way may be later."""
+        return time.monotonic() < self._empty_until and self._news_at < self._ordered_at
 
     @property
     def is_strained(self) -> bool:
@@ -79,7 +79,7 @@ class Prefetcher:
 
     def expect_news(self) -> None:
         """The queues may no longer be empty."""
-        self._empty_until = 0
+        self._news_at = time.monotonic()
 
     def learn(self, claim: Claim, seconds: float) -> None:
         """Learn how long a delivery took. Slow work ends prefetching sooner than quick work begins it."""
@@ -89,6 +89,7 @@ class Prefetcher:
     def order(self, free: int, slots: int) -> ClaimOrder:
         """Until an order is answered it is sent again, in case only its reply was lost."""
         if not self._unanswered:
+            self._ordered_at = time.monotonic()
             ahead = (
                 min(int(_PREFETCH_SECONDS * slots / self._mean_seconds), _MOST_PREFETCHED) if self._prefetches else 0
             )
