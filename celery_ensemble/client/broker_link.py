@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from heapq import merge
 from itertools import count, islice, starmap
 from operator import attrgetter
@@ -49,9 +49,18 @@ _REVIEWS_PER_READ = 200  # So that a long list does not hold Redis for long.
 class BrokerLink:
     """A Link, whose methods are explained there, for a process that reaches the broker itself."""
 
-    def __init__(self, broker: Broker, nameable: Nameable = set) -> None:
-        self.broker, self._nameable = broker, nameable
-        self.lookout = Lookout(broker)
+    def __init__(self, broker: Broker | Callable[[], Broker], nameable: Nameable = set) -> None:
+        self._given, self._nameable = broker, nameable
+
+    @cached_property
+    def broker(self) -> Broker:
+        """The one that was given, or what a given function opens on first use."""
+        return self._given if isinstance(self._given, Broker) else self._given()
+
+    @cached_property
+    def lookout(self) -> Lookout:
+        """What tells waiting coroutines of news."""
+        return Lookout(self.broker)
 
     def submit(self, ensemble: str, requests: Sequence[WorkRequest]) -> list[str]:
         return self.broker.submit([new_request(ensemble, request) for request in requests])
@@ -218,7 +227,8 @@ class BrokerLink:
         return self.lookout.watch(news, job_id, callback)
 
     def close(self) -> None:
-        self.broker.store.close()
+        if isinstance(self._given, Broker) or "broker" in vars(self):
+            self.broker.store.close()
 
 
 def _in_queue(job: StoredJob, position: Position) -> str:

@@ -6,8 +6,9 @@ import pytest
 from asgiref.local import Local
 from celery import Celery, signals
 
-from celery_ensemble import AsyncClient, Client, InvalidRequest, JobNotFound, WorkRequest
+from celery_ensemble import AsyncClient, Client, Ensemble, InvalidRequest, JobNotFound, RateLimit, WorkRequest, tool
 from celery_ensemble.workers.celery.headers import inherited
+from tests.support.servers import wait_until
 
 tenant = Local()
 
@@ -65,3 +66,18 @@ def test_an_async_clients_receivers_see_the_callers_locals(app, published):
 
     with Client(app) as client:
         assert inherited(client._link.broker.get(asyncio.run(submit())).job) == {"tenant": "acme"}
+
+
+def test_it_says_which_limit_a_job_waits_for(app, redis_server):
+    @tool(limits=[RateLimit(requests=1, per=3600, key="crm")])
+    def sync() -> None: ...
+
+    crm = Ensemble("crm", shares={"sync": sync})
+    crm.start(broker_url=redis_server.url)
+    try:
+        with Client(app) as client:
+            client.submit("crm", "sync").result(30)
+            job = client.submit("crm", "sync")
+            wait_until(lambda: job.status().waiting_for == "the limit crm")
+    finally:
+        crm.stop()
