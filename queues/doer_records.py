@@ -25,11 +25,12 @@ class Life:
     winds_down: bool = False  # it has loose children, or something beneath it has an undo
     last_with_undo: int | None = None  # the highest number of a child that was launched with an undo
     is_undone: bool = False  # an undo of its own has begun, so a retry begins a new life
+    has_failed_undo: bool = False  # one beneath it did not complete, so another attempt could do that work twice
     signals_taken: list[int] | None = None  # the lowest and highest numbers of those that were taken beneath it
     putting_back: PuttingBack | None = None
     # A restart leaves its earlier lives to be erased, a piece at a time.
-    forgotten: int = 0  # the children up to this number are to go
-    erased: int = 0  # and those up to this one have gone
+    forgotten: int = 0  # the goal: the children up to this number are to go
+    erased: int = 0  # the progress: those up to this one have gone
     last_event_to_erase: int = 0
     events_erased: int = 0
 

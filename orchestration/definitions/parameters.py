@@ -160,6 +160,16 @@ class Parameters(Interface):
         telling = errors[0] if keywords or len(self.names) > 1 else errors[-1]
         raise InvalidInput(f"the input of {self.owner} does not fit: {structured.explain(telling)}")
 
+    def misfit(self, arguments: Mapping[str, Any], unknown: str) -> str | None:
+        """What is wrong with some keywords, if anything, while the value of the one named `unknown` is yet to come."""
+        try:
+            typed_values.validate_json(self._checker, json.dumps({**arguments, unknown: None}))
+        except ValidationError as error:
+            for problem in error.errors():
+                if problem["loc"][:1] != (unknown,) or problem["type"] == "extra_forbidden":
+                    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        return None
+
     def arguments(self, validated: BaseModel) -> dict[str, Any]:
         """What `validate` returned, as keywords for the function."""
         return {name: getattr(validated, f"p{place}") for place, name in enumerate(self.names)}

@@ -1,5 +1,6 @@
 """What a doer's job does around its body: it waits for what the body left, and then completes or restarts."""
 
+import json
 from typing import Any
 
 from ...queues.commits import Restart
@@ -14,6 +15,7 @@ from ..running.parking import Park
 from ..stored_errors import error_of
 from .doers import FOREIGN_AWAIT, DoerContext, RestartAsked
 
+_NO_LOOP = ("no running event loop", "There is no current event loop")  # what asyncio says in a doer's thread
 _FAILURES_NAMED = 5  # In one warning.
 _MESSAGE_SHOWN = 200  # Characters of each.
 _WARNING_SERIAL = 0  # The events of a delivery count from 1, so this is like none of them.
@@ -26,11 +28,12 @@ async def call_doer(running: RunningJob, definition: Doer[..., Any], arguments: 
         value = await function_of(definition)(DoerContext(running), **arguments)
     except RestartAsked as asked:
         text, _ = parameters_of(definition).encode_call(asked.args, asked.kwargs)
+        parameters_of(definition).validate(json.loads(text), keywords=True)  # Only this life still has its undos.
         await _see_out_children(running)
         await Park(Restart(text))
         raise
     except RuntimeError as error:
-        if "event loop" in str(error):
+        if str(error).startswith(_NO_LOOP):
             raise DefinitionError(f"doer {definition.name!r} {FOREIGN_AWAIT}") from error
         raise
     await _see_out_children(running)

@@ -82,7 +82,8 @@ class DoerContext:
             return Handle(running, submit_canvas(running, what, args), value_of)
         if not isinstance(what, Task | Ensemble):
             raise DefinitionError(
-                f"ctx.submit was given {what!r}. Give a tool, a task or an ensemble; @tool makes a function one."
+                f"ctx.submit was given {what!r}. Give a tool, a Task, an ensemble or a canvas. "
+                "@tool makes a function one of these, and task.s(...) makes a Celery task a canvas."
             )
         text = encode_one_input(args, kwargs, repr(what.name))
         if isinstance(what, Ensemble):
@@ -102,12 +103,14 @@ class DoerContext:
     async def gather(self, handles: Iterable[Awaitable[object]], return_exceptions: bool = False) -> list[Any]: ...
     async def gather(self, handles: Iterable[Any], return_exceptions: bool = False) -> list[Any]:
         """Wait for the step, and give the values in order or raise the first failure."""
-        listed = _listed(return_exceptions if isinstance(return_exceptions, Handle) else handles, "gather")
-        for handle in listed:
-            if isinstance(handle, Handle):
-                child_of(handle).is_heard = True
+        listed = _listed(handles, "gather")
+        children = [child_of(handle) for handle in listed if isinstance(handle, Handle)]
+        for child in children:
+            child.is_heard = True
         values = []
         for handle in listed:
+            if isinstance(handle, Handle) and races.is_unstarted_receive(child_of(handle)):
+                races.start_receives(self._journal, children)  # So their timeouts run side by side.
             try:
                 values.append(await handle)
             except ToolError as error:
@@ -120,7 +123,7 @@ class DoerContext:
     async def first(self, handles: Iterable[Handle[R]]) -> Handle[R]: ...
     @overload
     async def first(self, handles: Iterable[Awaitable[object]]) -> Handle[Any]: ...
-    async def first(self, handles: Iterable[Any]) -> Handle[Any]:
+    async def first(self, handles: Iterable[Any], *_one_by_one: object) -> Handle[Any]:
         """The handle that finishes first, well or badly. The others go on, each by itself."""
         listed = _listed(handles, "first")
         if wrong := [each for each in listed if not isinstance(each, Handle)]:

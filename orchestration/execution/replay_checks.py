@@ -24,6 +24,7 @@ from ..stored_errors import store_error
 from .doers import FOREIGN_AWAIT
 from .executor import perform
 from .suspended import Program
+from .undo_job import misfit_of
 
 
 def unfinished_jobs(catalog: Catalog, job: StoredJob) -> Iterator[StoredJob]:
@@ -39,8 +40,10 @@ def unfinished_jobs(catalog: Catalog, job: StoredJob) -> Iterator[StoredJob]:
 
 def problem_of(catalog: Catalog, job: StoredJob) -> str | None:
     """Why a job could not go on with this code, or None if it could."""
-    if job.is_finished or (isinstance(job.wait, WaitForEnding) and job.wait.outcome is None):
-        return None  # Its own code will not run again.
+    if job.is_finished:
+        return None
+    if isinstance(job.wait, WaitForEnding) and job.wait.outcome is None:  # Its own code will not run again.
+        return _problem_of_undos(catalog, job) if job.wait.error else None
     try:
         ensemble = catalog.ensemble_of(job)
         definition = catalog.definition(ensemble, job)
@@ -52,7 +55,7 @@ def problem_of(catalog: Catalog, job: StoredJob) -> str | None:
         program = Program(running, perform(running, definition))
         if problem := copy_context().run(_replay, program, isinstance(definition, Doer)):
             return problem
-    return _missing_undo(catalog, running) if job.life and job.life.last_with_undo else None
+    return _problem_of_undos(catalog, job)
 
 
 def _only_runs_children(job: StoredJob, definition: Definition) -> bool:
@@ -79,9 +82,17 @@ def _replay(program: Program, is_doer: bool) -> str | None:
     return None if isinstance(yielded, Park) else f"doer {running.call.name!r} {FOREIGN_AWAIT}"
 
 
-def _missing_undo(catalog: Catalog, running: RunningJob) -> str | None:
-    for entry in catalog.broker.read(child_ids(running.job.id, running.job.child_numbers), skip_damaged=True):
-        undo = entry and entry.job.call.undo
-        if undo and not catalog.find(running.ensemble, undo.ref or ""):
+def _problem_of_undos(catalog: Catalog, job: StoredJob) -> str | None:
+    if not (job.life and job.life.last_with_undo):
+        return None
+    ensemble = catalog.ensembles.get(job.ensemble)
+    for entry in catalog.broker.read(child_ids(job.id, job.child_numbers), skip_damaged=True):
+        if not (entry and (undo := entry.job.call.undo)):
+            continue
+        tool = ensemble and catalog.find(ensemble, undo.ref or "")
+        if not tool:
             return f"the code has no {undo.task!r}, which is an undo of this job. Keep it until the job has finished."
+        stored_input = catalog.broker.undo_input_of(entry.job.id)
+        if stored_input and (misfit := misfit_of(tool, stored_input)):
+            return f"its undo {undo.task!r} no longer fits its stored arguments ({misfit}). Give new ones defaults."
     return None

@@ -13,6 +13,7 @@ from ...queues.ranges import from_ranges
 from ...queues.records import Call, Kind
 from ..definitions.parameters import Parameters
 from ..definitions.tool import Tool, details_of
+from ..errors import InvalidInput
 from ..running.job import RunningJob
 from ..running.journal import Child
 from ..stored_outputs import value_of
@@ -33,6 +34,10 @@ def attach_undo(
         raise DefinitionError(f"{name!r} has an undo already. Give it one, which may be a doer of several steps.")
     parameter, arguments = _arguments(tool, args, kwargs)
     text = dump_envelope({"value_as": parameter, "arguments": arguments}, f"the input of the undo {tool.name!r}")
+    if running.scope.get("read_only") and not tool.read_only:
+        raise DefinitionError(f"the undo {tool.name!r} is not read-only, and its doer is. Take that mark off the doer.")
+    if not running.journal.replaying and (misfit := misfit_of(tool, text)):
+        raise DefinitionError(f"the undo {tool.name!r} could not run on its arguments ({misfit}). Give ones that fit.")
     catalog, ensemble = running.catalog, running.ensemble
     scope = {**running.scope, **catalog.model_scope(ensemble, details_of(tool).models)}
     child.asked.undo_input = text
@@ -58,8 +63,19 @@ def _arguments(tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str,
         return None, None
     if not interface.names:
         raise DefinitionError(f"the undo {tool.name!r} has no parameter. Give it one, for the value to undo.")
-    text, _ = interface.encode_call((None, *args), kwargs)
+    try:
+        text, _ = interface.encode_call((None, *args), kwargs)
+    except InvalidInput as error:
+        raise InvalidInput(f"{error} An undo is given the child's value first, and then these arguments.") from None
     return interface.names[0], json.loads(text)
+
+
+def misfit_of(tool: Tool[..., Any], stored_input: str) -> str | None:
+    """Why a tool could not take an undo's stored input, whatever the child's value, or None if it could."""
+    stored, interface = json.loads(stored_input), details_of(tool).interface
+    if stored["value_as"] is None or not isinstance(interface, Parameters):
+        return None
+    return interface.misfit(stored["arguments"], unknown=stored["value_as"])
 
 
 def undo_input(running: RunningJob) -> Any:

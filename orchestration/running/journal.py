@@ -2,18 +2,22 @@
 
 Every job is a coroutine that the executor drives. It parks by yielding a Park. On waking, on any worker, it runs
 again from its start, and what its journal holds is given back to it at once instead of being done.
+
+Another attempt cuts the journal's length back to the step that failed. The entries beyond the cut stay in Redis. A
+launch that makes the same call in the same place keeps one that had completed, and any other launch replaces it.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from ...queues.broker import Broker
 from ...queues.claims import JobClaim
 from ...queues.commits import NewJob
 from ...queues.errors import DamagedRecord, DefinitionError
-from ...queues.ids import child_id, child_ids
+from ...queues.ids import child_id, child_ids, child_number
+from ...queues.operations.caller import batches
 from ...queues.outputs import Output
 from ...queues.ranges import to_ranges
 from ...queues.records import Call, Entry, JobState, Kind, Place, StoredJob
@@ -89,7 +93,7 @@ class Journal:
         self.parked_before_note = False  # the code has run beyond the last entry, as far as the effect of a note
         self.patches: dict[str, int] = dict(life.patches or {}) if life else {}
         self.loose: dict[Child, None] = {}  # launched beside a race, and not known to have ended
-        self.unwanted: set[int] = set()  # those of them that were cancelled since the last launch
+        self.to_cancel: set[int] = set()  # those of them that were cancelled since the last launch
         self.failed: list[Child] = []
         self.with_undo: list[Child] = []
         self.pending: list[Child] = []  # submitted since the last step
@@ -113,6 +117,14 @@ class Journal:
     def is_repeating(self) -> bool:
         """Whether an earlier delivery has run the code that runs now."""
         return self.replaying or self.parked_before_note
+
+    def completed_beyond_cut(self, last: int | None = None) -> Iterator[StoredJob]:
+        """The children after this point, up to the number `last`, that a launch of the same calls would keep."""
+        reusable = self._job.journal.reusable
+        for numbers in batches(range(self.position + 1, min(last or reusable, reusable) + 1)):
+            for entry in self._broker.read(child_ids(self._job.id, numbers)):
+                if entry and entry.job.state is JobState.COMPLETED:
+                    yield entry.job
 
     def entries(self, ids: Iterable[str]) -> list[Entry]:
         """Some jobs with their outputs. Those that came with the claim are not read again."""
@@ -167,10 +179,11 @@ class Journal:
             self._steps += 1
         race.asked.number, race.asked.place.step = self.position + len(loose) + 1, self._steps
         if self.position == self.length:
-            jobs, wanted = [child.asked for child in loose], [race.asked.number] * 2 + (race.asked.place.needs or [])
+            jobs = [child.asked for child in loose]
+            to_prefetch = to_ranges([race.asked.number]) + (race.asked.place.needs or [])
             for job in jobs:
                 job.place.loose_after, job.place.blockers = self.position, 1
-            await self._park(AwaitLaunch(Launch([race.asked]), reason, wanted, loose=jobs, is_race=True))
+            await self._park(AwaitLaunch(Launch([race.asked]), reason, to_prefetch, loose=jobs, is_race=True))
         for child in loose:
             child.step_end = race.asked.number
             child.glimpse = await self._replay_next(child.asked)
@@ -206,8 +219,19 @@ class Journal:
                 "children. Have it call ctx.restart(...) now and then, with what it needs to go on."
             )
             await Abort(with_retry_point(error, RetryPoint(self.length)))
-        awaited.unwanted = to_ranges(sorted(self.unwanted)) or None
+        await self._spare_undos([*awaited.loose, *awaited.launch.jobs])
+        awaited.unwanted = to_ranges(sorted(self.to_cancel)) or None
         await Park(awaited)
+
+    async def _spare_undos(self, jobs: Sequence[NewJob]) -> None:
+        """End the job if a launch would replace a child whose effect stands, since its undo would go with it."""
+        if not (self._job.life and self._job.life.last_with_undo):
+            return
+        by_number = {job.number: job for job in jobs}
+        for held in self.completed_beyond_cut(min(jobs[-1].number, self._job.life.last_with_undo)):
+            asked = by_number[child_number(held.id)]
+            if held.call.undo and held.call.fingerprint != asked.call.fingerprint:
+                await self._end_with_mismatch(held, asked)
 
     async def once(self, name: str, effect: Callable[[], str | Park]) -> str:
         """Do something here and now, and keep its result, which is JSON, as a note so that no replay repeats it."""
@@ -243,10 +267,10 @@ class Journal:
 
     async def _replay_next(self, asked: NewJob | None) -> Entry:
         """The next entry. If it is not what the code asks for, the job ends."""
-        self.unwanted.clear()  # The launch of this entry cancelled them.
+        self.to_cancel.clear()  # The launch of this entry cancelled them.
         self.position += 1
         entry = self._take_entry() if self.position <= self.length else None
-        held = entry and entry.job
+        held = entry.job if entry else None
         if (
             asked
             and entry
@@ -254,8 +278,11 @@ class Journal:
             and (held.call.fingerprint, held.place.step) == (asked.call.fingerprint, asked.place.step)
         ):
             if self.is_being_checked and not self.replaying:
-                await Park()
+                await Park()  # The trial is over, and nothing wakes it.
             return entry
+        await self._end_with_mismatch(held, asked)
+
+    async def _end_with_mismatch(self, held: StoredJob | None, asked: NewJob | None) -> NoReturn:
         found = _show(held.call, self._broker.input_of(held.id), held.place) if held else "nothing more"
         wanted = _show(asked.call, asked.input or "", asked.place) if asked else "nothing more"
         error = ReplayMismatch(

@@ -49,13 +49,23 @@ async def wait_for_steps(journal: Journal, step_start: int | None = None) -> Non
         await _wait_for_all(journal, members[at : at + MOST_CONTENDERS])
 
 
+def is_unstarted_receive(child: Child) -> bool:
+    """A receive joins the journal only when it is first waited for."""
+    return child.asked.call.kind is Kind.SIGNAL and not (child.is_launched or child.is_dropped)
+
+
+def start_receives(journal: Journal, children: Sequence[Child]) -> None:
+    """Add those that are receives to the step that a race or a wait is about to launch."""
+    journal.pending = list(dict.fromkeys([*journal.pending, *filter(is_unstarted_receive, children)]))
+
+
 def cancel(journal: Journal, child: Child) -> None:
     """Give up a child. One that is under way is stopped by the job's next commit."""
     if child.has_ended:
         return
     child.is_apart = True
     if child.is_launched:
-        journal.unwanted.add(child.asked.number)
+        journal.to_cancel.add(child.asked.number)
         return
     child.is_dropped = True
     if child in journal.pending:
@@ -74,12 +84,11 @@ async def _wait_for_all(journal: Journal, children: Sequence[Child]) -> None:
 
 
 async def _watch(journal: Journal, kind: Kind, contenders: Sequence[Child]) -> Child:
-    # A receive joins the journal only when it is first waited for.
-    journal.pending += [each for each in contenders if each.asked.call.kind is Kind.SIGNAL and not each.is_launched]
+    start_receives(journal, contenders)
     loose = journal.take_pending()
     needs = to_ranges(sorted(each.asked.number for each in contenders))
     name = "first" if kind is Kind.RACE else "wait"
-    watcher = Child(NewJob(Call(kind, name, fingerprint(name, str(needs))), place=Place(needs=needs)))
+    race = Child(NewJob(Call(kind, name, fingerprint(name, str(needs))), place=Place(needs=needs)))
     names = Launch([each.asked for each in contenders]).describe()
-    await journal.launch_beside(loose, watcher, f"the first of {names}" if kind is Kind.RACE else names)
-    return watcher
+    await journal.launch_beside(loose, race, f"the first of {names}" if kind is Kind.RACE else names)
+    return race

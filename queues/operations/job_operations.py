@@ -108,6 +108,11 @@ class JobOperations(Caller):
             reply = self._call(_RETRY, job_id=request_id, nonce=nonce).fields
             if "found" not in reply:
                 raise no_such_job(request_id)
+            if "has_failed_undo" in reply:
+                raise RequestConflict(
+                    f"an undo of job {request_id!r} failed, so a retry could do that work a second time. "
+                    "Undo it by hand, and submit a new request."
+                )
             if "caught_up" in reply:
                 return "retried" in reply
 

@@ -21,7 +21,7 @@ from ..stores.scripts import Script
 from .caller import Reply
 from .encoding import decode_job
 from .job_operations import JobOperations
-from .keys import REQUEST_FIELDS, join_field, request_key, value_field
+from .keys import REQUEST_FIELDS, join_field, request_key, undo_field, value_field
 
 _JOBS = Script("reads/jobs", read_only=True)
 _EVENTS = Script("reads/events", read_only=True)
@@ -71,6 +71,11 @@ class JobReads(JobOperations):
         """A job's input, as JSON."""
         entry = self.find(job_id, inputs=True)
         return (entry and entry.input) or "null"
+
+    def undo_input_of(self, job_id: str) -> str | None:
+        """The input that is stored with a child for its undo, until that begins."""
+        (text,) = self._persist(lambda: self.store.hash_fields(request_key(root_id(job_id)), [undo_field(job_id)]))
+        return None if text is None else self._whole(job_id, text.decode())
 
     def get(self, job_id: str, *, outputs: bool = False) -> Entry:
         """A job as it is now, even if its deadline passed while no worker ran. Raises JobNotFound."""

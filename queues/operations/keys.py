@@ -30,6 +30,11 @@ def value_field(digest: str) -> str:
     return f"value:{digest}"
 
 
+def undo_field(job_id: str) -> str:
+    """The field of that hash that holds the input of a child's undo."""
+    return f"undo{path_of(job_id)}"
+
+
 def chord_key(group_id: str) -> str:
     """The hash of a plain Celery chord."""
     return f"{_OURS}chord:{group_id}"

@@ -27,6 +27,7 @@ end
 Endings.enforce_deadline(job)
 ChoreWork.run()
 if not ended_badly(job) then return { found = true, caught_up = true } end
+if job.life and job.life.has_failed_undo then return { found = true, has_failed_undo = true } end
 if not ChoreWork.catch_up(job.id) then return { found = true } end
 -- An old request must not take the place of a newer one.
 if job.call.unique and require('unique/arrivals').unfinished(job.call) then

@@ -226,3 +226,16 @@ def test_unread_signals_and_remembered_ids_are_bounded(monkeypatch):
         job.send("item", "dropped", id="other-1")
         job.send("item", 3, id="other-0")
         assert job.result(10).parsed == [1, 2, 3]
+
+
+def test_the_timeouts_of_receives_that_are_gathered_run_side_by_side():
+    @doer
+    async def approvals(ctx) -> list:
+        answers = await ctx.gather([ctx.receive(name, timeout=HOUR) for name in "abc"], return_exceptions=True)
+        return [type(each).__name__ for each in answers]
+
+    with serving(approvals) as (test, job):
+        job.send("c", 1)
+        test.advance(HOUR + 1)
+        test.drain()
+        assert job.result(0).parsed == ["WaitTimeout", "WaitTimeout", "int"]

@@ -7,6 +7,7 @@ from celery_ensemble import (
     Ensemble,
     JobCancelled,
     NetworkTask,
+    RequestConflict,
     RetryLater,
     Review,
     Task,
@@ -17,6 +18,8 @@ from celery_ensemble import (
     tool,
 )
 from celery_ensemble.orchestration.calling import in_thread
+from celery_ensemble.orchestration.execution.replay_checks import problem_of
+from celery_ensemble.orchestration.running.catalog import LocalCatalog
 from celery_ensemble.testing import fleet
 from tests.support.sagas import HOUR, broken, do, do_slowly, done, gates, keys, serving, shown, undo
 from tests.support.servers import wait_until
@@ -340,7 +343,9 @@ async def _too_late(ctx):
     [
         (lambda ctx: ctx.submit(do, "a").undo_with(print), "the undo of 'do-step' is <built-in.*Give a tool"),
         (lambda ctx: ctx.submit(do, "a").undo_with(undo).undo_with(undo), "has an undo already. Give it one"),
-        (lambda ctx: ctx.submit(do, "a").undo_with(undo, size=1), "was called wrongly"),
+        (lambda ctx: ctx.submit(do, "a").undo_with(undo, size=1), "was called wrongly.*the child's value first"),
+        (lambda ctx: ctx.submit(do, "a").undo_with(undo, remark=[]), r"could not run on its arguments \(remark: "),
+        (lambda ctx: ctx.first(ctx.timer(1), ctx.timer(2)), "handles one by one. Give them as one list"),
         (lambda ctx: ctx.submit(do, "a").undo_with(saga), "has no parameter. Give it one"),
         (lambda ctx: ctx.submit(do, "a").undo_with(REMOTE, 1), "takes one input.*Give it no arguments"),
         (_too_late, "too late to give it an undo. Call undo_with before"),
@@ -356,3 +361,95 @@ def test_bad_use_names_the_remedy(use, complaint):
 
 
 REMOTE = NetworkTask("far", "undo")
+
+
+@pytest.mark.parametrize("is_patch", [True, False])
+def test_a_deploy_before_a_retry_neither_repeats_a_step_nor_loses_its_undo(is_patch):
+    release = [1]
+
+    @doer(retries=1)
+    async def order(ctx) -> None:
+        if release[0] == 2 and (not is_patch or ctx.patched("check")):
+            await ctx.submit(do, "check")
+        await ctx.submit(do, "a").undo_with(undo)
+        if release[0] == 1:
+            raise KeyError("bug")
+        await ctx.receive("go")
+
+    with serving(order) as (test, job):
+        release[0] = 2
+        test.advance(60)
+        test.drain()
+        job.cancel()
+        assert ("did not repeat itself" in job.response(10).error) != is_patch
+        assert done == ["a", "undo a"]
+
+
+def test_a_patch_applies_to_a_retry_that_has_nothing_completed_beyond_it():
+    release = [1]
+
+    @doer
+    async def order(ctx) -> None:
+        if release[0] == 2 and ctx.patched("check"):
+            await ctx.submit(do, "check")
+        await ctx.submit(do, "a")
+
+    with serving(order, broken={"a"}) as (_, job):
+        release[0] = 2
+        broken.clear()
+        job.retry()
+        job.result(10)
+        assert done == ["check", "a"]
+
+
+def test_work_whose_undo_failed_is_never_done_a_second_time():
+    @doer
+    async def order(ctx) -> None:
+        await ctx.submit(do, "a").undo_with(undo)
+        raise ConnectionError
+
+    run = Ensemble("run", [Task("Order", handler=order, retries=2)])
+    with serving(order, run, broken={"undo a"}) as (test, share):
+        for job in (share, test.client.submit("run")):
+            test.drain()
+            test.advance(60)
+            assert "this undo failed" in job.response(10).error
+            with pytest.raises(RequestConflict, match="Undo it by hand, and submit a new request"):
+                job.retry()
+        assert done == ["a", "a"]
+
+
+def test_a_restart_on_arguments_that_do_not_fit_undoes_its_life():
+    @doer
+    async def lives(ctx, life: int = 0) -> None:
+        await ctx.submit(do, "a").undo_with(undo)
+        ctx.restart("next")
+
+    with serving(lives) as (_, job):
+        assert job.response(10).error.startswith("InvalidInput")
+        assert done == ["a", "undo a"]
+
+
+@pytest.mark.parametrize("is_undoing", [False, True])
+def test_a_check_finds_an_undo_that_no_longer_fits_its_stored_arguments(monkeypatch, is_undoing):
+    @doer
+    async def stall(ctx, name: str) -> None:
+        await ctx.receive("never")
+
+    @doer
+    async def order(ctx) -> None:
+        await ctx.submit(do, "a").undo_with(undo)
+        await ctx.submit(do, "b").undo_with(stall)
+        await ctx.receive("go")
+
+    @tool
+    def stricter(name: str, reason: str) -> None: ...
+
+    with serving(order) as (test, job):
+        if is_undoing:
+            job.cancel()
+            test.drain()
+        catalog = LocalCatalog(test._broker, [Ensemble("desk", shares={"work": order})])
+        assert problem_of(catalog, test._broker.get("job").job) is None
+        monkeypatch.setattr(catalog, "find", lambda ensemble, ref: stricter)
+        assert "(reason: Field required)" in problem_of(catalog, test._broker.get("job").job)

@@ -12,7 +12,7 @@ local function shortened(text)
   return (text:sub(1, LONGEST_REASON):gsub('[\192-\255][\128-\191]*$', '')) .. '...'
 end
 
--- An undo did not complete. Each job above it that is ending badly will say so.
+-- An undo did not complete. Each job above it that is ending badly will say so, and none is tried again.
 function FailedUndos.note(undo)
   local reason = undo.error and undo.error.type .. ': ' .. shortened(undo.error.message) or undo.state
   local above = Records.parent(undo)
@@ -23,8 +23,9 @@ function FailedUndos.note(undo)
       local failed = ending.failed_undos
       failed.count = failed.count + 1
       if failed.count <= MOST_NAMED then table.insert(failed.named, undo.call.name .. ' (' .. reason .. ')') end
-      Records.save(above)
     end
+    if undo.state ~= 'CANCELLED' then above.life.has_failed_undo = true end
+    Records.save(above)
     above = Records.parent(above)
   end
 end
@@ -32,6 +33,7 @@ end
 function FailedUndos.add_to_error(stored_error, failed)
   local others = failed.count > #failed.named and ' and ' .. failed.count - #failed.named .. ' more' or ''
   local noun = failed.count == 1 and '; this undo failed: ' or '; these undos failed: '
+  stored_error.transient = nil
   stored_error.message = stored_error.message .. noun .. table.concat(failed.named, ', ') .. others
 end
 

@@ -71,6 +71,7 @@ function Lives.restart(job)
   job.journal.epoch = (job.journal.epoch or 0) + 1
   begin_next_life(job, job.journal.longest)
   life.restarts, life.forgotten, life.signals_taken = (life.restarts or 0) + 1, life.start, nil
+  life.has_failed_undo = nil
   job.history.attempts, job.progress, job.repeats = 0, nil, nil
   job.call.need, job.history.in_line_since = nil, nil
   Records.write(job.id, 'in', Records.read(job.id, 'next'))

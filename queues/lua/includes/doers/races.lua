@@ -96,7 +96,8 @@ end
 function Races.settle(race)
   if not (race.wait and race.wait.on == 'race') then return end
   local needs = race.place.needs
-  if race.call.kind == 'wait' and needs[1] ~= needs[#needs] then
+  local has_several = needs[1] ~= needs[#needs] -- These are ranges.
+  if race.call.kind == 'wait' and has_several then
     if have_all_ended(race) then Endings.finish(race, 'COMPLETED') end
     return
   end
