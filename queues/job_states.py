@@ -17,6 +17,7 @@ class JobState(StrEnum):
 
 
 FINISHED = frozenset({JobState.COMPLETED, JobState.FAILED, JobState.REJECTED, JobState.CANCELLED})
+SKIPPED = "Skipped"  # the type of the error of a job that did not run, or was stopped, since another failed
 
 
 @dataclass(slots=True)

@@ -171,11 +171,11 @@ def request_call(ensemble: str, share: str | None, text: str, queue: str | None 
     )
 
 
-def make_unique(call: Call, unique: Unique, text: str) -> None:
+def make_unique(call: Call, unique: Unique, text: str, owner: str = "the request") -> None:
     """Give a request's call a unique key, which is filled from its tenant and from `text`, its input."""
     given = json.loads(text)
     inputs = given if isinstance(given, dict) else {} if given is None else {"input": given}
-    call.unique = unique_rule(unique, inputs, call.tenant)
+    call.unique = unique_rule(unique, lambda: inputs, call.tenant, owner)
 
 
 def new_request(ensemble: str, request: WorkRequest) -> NewRequest:

@@ -18,7 +18,7 @@ class UniqueRule:
     queue: str | None = None  # the one that the key belongs to; a script sets it, since the job may move to another
     stamp: str | None = None  # that of the Celery message that asked for it, so that no older one takes its place
     leased_until: float | None = None  # when that message's lease was to end, which orders those of one stamp
-    is_stray_retry: bool = False  # a task's retry that its job did not keep; it is older than any other request
+    is_stray_retry: bool = False  # a retry that came as a message, as from a stock worker; it counts as oldest
 
 
 @dataclass(slots=True)

@@ -1,26 +1,21 @@
 """When a job may start: not before its `start_at`, and not beside another of its `Unique` key."""
 
-import json
 import math
-import re
 import time
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass
-from datetime import datetime
-from hashlib import blake2b
+from datetime import datetime, timedelta
 from typing import Any, get_args
 
 from .durations import LONGEST, Duration, millis, seconds
 from .errors import DefinitionError, InvalidRequest
-from .labels import LONGEST_LABEL
+from .key_templates import Arguments, check_key, fill_key
 from .records import Call
 from .start_records import UniqueRule, WhenBusy
 
 StartAt = datetime | Duration
 
 _DURATIONS = ("debounce", "max_wait", "keep")
-_FIELD = re.compile(r"\{(\{[^\W\d]\w*\})\}|\{([^\W\d]\w*)\}")
-_DIGEST_BYTES = 16
+_LIKE_A_TIMESTAMP = 1e9  # As seconds from now, this would be over 30 years.
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class Unique:
     def __post_init__(self) -> None:
         if not (isinstance(self.key, str) and self.key):
             raise DefinitionError(f"the key of a Unique is {self.key!a:.80}. Give text that names the work.")
+        check_key(self.key)
         if self.when_busy not in get_args(WhenBusy):
             raise DefinitionError(f"when_busy is {self.when_busy!a:.80}. Give 'queue', 'skip' or 'replace'.")
         lengths = _lengths(self)
@@ -68,25 +64,11 @@ def unique_as_json(unique: Unique) -> dict[str, Any]:
     return {**asdict(unique), **_lengths(unique)}
 
 
-def unique_rule(unique: Unique, arguments: Mapping[str, Any], tenant: str | None) -> UniqueRule:
-    """The stored form, with the key filled from some arguments. Raises InvalidRequest if one is missing."""
-    values = {**arguments, "tenant": tenant or ""}
-
-    def filled(field: re.Match[str]) -> str:
-        literal, name = field.groups()
-        if literal:
-            return str(literal)
-        if name not in values:
-            raise InvalidRequest(
-                f"the unique key {unique.key!a:.80} needs {name!r}, which was not given. "
-                "Pass it, or write {{name}} for braces that are meant literally."
-            )
-        value = values[name]
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
-
+def unique_rule(unique: Unique, arguments: Arguments, tenant: str | None, owner: str) -> UniqueRule:
+    """The stored form, with the key filled from some arguments. Raises InvalidRequest if it cannot be."""
     lengths = {name: millis(length) for name, length in _lengths(unique).items()}
     return UniqueRule(
-        _storable(_FIELD.sub(filled, unique.key)),
+        fill_key(unique.key, arguments, tenant, owner, InvalidRequest),
         unique.when_busy,
         lengths.get("debounce"),
         lengths.get("max_wait"),
@@ -94,18 +76,16 @@ def unique_rule(unique: Unique, arguments: Mapping[str, Any], tenant: str | None
     )
 
 
-def _storable(key: str) -> str:
-    """A key may be filled with a whole document. Its start is kept for people, and a digest tells it from others."""
-    readable = key[:LONGEST_LABEL].encode(errors="replace").decode()
-    if readable == key:
-        return key
-    return f"{readable}#{blake2b(key.encode(errors='surrogatepass'), digest_size=_DIGEST_BYTES).hexdigest()}"
-
-
 def check_start(start_at: StartAt) -> None:
     """Refuse a `start_at` that is neither an aware datetime nor a duration."""
+    if not isinstance(start_at, datetime | timedelta | int | float):
+        raise InvalidRequest(f"start_at is {start_at!a:.80}. Give a datetime, a timedelta or a number of seconds.")
+    if isinstance(start_at, int | float) and start_at >= _LIKE_A_TIMESTAMP:
+        raise InvalidRequest(
+            f"start_at is {start_at!r}, which looks like a timestamp. A number is seconds from now. Give a datetime."
+        )
     if not isinstance(start_at, datetime):
-        seconds(start_at, "start_at, which is no datetime,", zero=True)
+        seconds(start_at, "start_at", zero=True)
     elif start_at.utcoffset() is None:
         raise InvalidRequest(f"start_at is {start_at}, which has no time zone. Give it one, such as tzinfo=UTC.")
     elif start_at.timestamp() > time.time() + LONGEST:

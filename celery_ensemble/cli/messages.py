@@ -18,8 +18,9 @@ _queue_argument = click.argument("queue", type=text)
 @broker_option
 def waiting(queue: str, delayed: bool, limit: int, offset: int, as_json: bool) -> None:
     """List the messages that wait for a queue, with their ids."""
-    page = open_redis().broker.waiting(queue, offset, limit, only_delayed=delayed)
-    messages = [backlog.describe(message) for message in page.messages]
+    broker = open_redis().broker
+    page, pauses = broker.waiting(queue, offset, limit, only_delayed=delayed), broker.pauses()
+    messages = [backlog.describe(message, pauses) for message in page.messages]
     if as_json:
         return show_json(messages)
     show_table(

@@ -23,7 +23,7 @@ from ..orchestration.trails.entries import LogLine, ModelCallRecord
 from ..queues.broker import Broker
 from ..queues.budgets import Budget
 from ..queues.durations import Duration, seconds
-from ..queues.errors import BrokerUnavailable, EnsembleError, InvalidRequest
+from ..queues.errors import BrokerUnavailable, DefinitionError, EnsembleError, InvalidRequest
 from ..queues.labels import check_tenant
 from ..queues.priority import Priority
 from ..queues.records import JobState
@@ -247,6 +247,8 @@ class Client:
         known = ensemble if isinstance(ensemble, Ensemble) else None
         if isinstance(ensemble, dict) and is_canvas(ensemble):
             send = partial(self._link.submit_canvas, ensemble)
+        elif isinstance(ensemble, list | tuple) or hasattr(ensemble, "apply_async"):
+            raise DefinitionError(f"{ensemble!r:.80} is no canvas. Give a signature, as task.s(...), or a group(...).")
         else:
             send = partial(self._link.submit, known.name if known else check_name(ensemble, "the name of an ensemble"))
         requests = list(requests)

@@ -11,6 +11,7 @@ from ..queues.broker import Broker
 from ..queues.doer_records import WaitForEnding
 from ..queues.errors import InvalidRequest, JobNotFound, RequestConflict
 from ..queues.ids import is_root
+from ..queues.job_states import SKIPPED
 from ..queues.operations.search_reads import OpenSearch
 from ..queues.records import FINISHED, JobState, StoredJob
 from ..queues.searches import ENDED_BADLY, Cursor, Row, Search, Sweep
@@ -113,7 +114,7 @@ def _is_due(job: StoredJob, what: Change, place: Cursor) -> bool:
         return False
     if what is Change.RETRY:
         return (job.history.finished or 0) <= place.began
-    is_ending_badly = isinstance(job.wait, WaitForEnding) and job.wait.error and job.wait.error.type != "Skipped"
+    is_ending_badly = isinstance(job.wait, WaitForEnding) and job.wait.error and job.wait.error.type != SKIPPED
     if is_ending_badly and what is Change.CANCEL:
         return False
     # Callers go first. One whose delegation was cancelled before it could take that for a failure, and act on it.

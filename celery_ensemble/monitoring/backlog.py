@@ -9,6 +9,7 @@ from ..queues.broker import Broker
 from ..queues.figures import FleetFigures, QueueFigures, WaitingMessage
 from ..queues.records import FINISHED
 from ..queues.requests import WEBHOOKS
+from ..queues.tenants import Paused
 from .inspection import level_name
 
 _WAITS_FOR = {
@@ -52,14 +53,16 @@ class HandBackReport:
     left: Sequence[Leftover]
 
 
-def describe(message: WaitingMessage) -> Waiting:
+def describe(message: WaitingMessage, pauses: Sequence[Paused] = ()) -> Waiting:
     """Say what a message waits for."""
+    is_paused = any(each.queue in (None, message.queue) and each.tenant in (None, message.tenant) for each in pauses)
+    waits_for = "the end of a pause" if is_paused else _WAITS_FOR[message.place]
     return Waiting(
         message.id,
         message.task,
         message.queue,
         level_name(message.priority),
-        "its ETA" if message.is_countdown else _WAITS_FOR[message.place],
+        "its ETA" if message.is_countdown else waits_for,
         None if message.since is None else moment(message.since),
         None if message.due_at is None else moment(message.due_at),
         message.tenant,

@@ -135,7 +135,7 @@ class FunctionTool(Tool[P, R]):
         self._parameters = self._parameters_of(function, owner)
         self.limits = check_limits(limits, owner)
         if self._parameters.is_declared:
-            check_key_names(self.limits, self._parameters.names, owner)
+            check_key_names([limit.key for limit in self.limits], self._parameters.names, owner)
         source = function.func if isinstance(function, partial) else function
         description = description or inspect.getdoc(source) or ""
         super().__init__(name, description, read_only, ToolDetails(self._parameters, review), source.__module__)

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from ...queues.claims import JobClaim
 from ...queues.commits import AwaitPermit
+from ...queues.key_templates import Arguments
 from ...queues.operations.permit_operations import LeaseLost, MustWait
 from ...queues.records import Call, Kind, Need, Span
 from .. import templates
@@ -22,7 +23,7 @@ from ..attempt import Abandoned
 from ..definitions.ensemble import Ensemble, has_limits, plan_of
 from ..definitions.task import Task
 from ..definitions.tool import Doer, FunctionTool, Tool, details_of, function_of, parameters_of
-from ..definitions.work_limits import Arguments, need_of
+from ..definitions.work_limits import need_of
 from ..launches import is_canvas
 from ..running.catalog import Catalog, Definition
 from ..running.job import RunningJob

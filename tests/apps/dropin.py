@@ -124,7 +124,10 @@ def add_tasks(app, release):
     one_at_a_gate = [RateLimit(concurrent=1, key="gate:{gate}")]
     task(act, name="alone", limits=one_at_a_gate)
     task(act, name="alone_early", limits=one_at_a_gate, acks_late=False)
-    task(act, name="unfillable", limits=[RateLimit(concurrent=1, key="{account}")])
+
+    @task(limits=[RateLimit(concurrent=1, key="{account}")])
+    def unfillable(label, **others):
+        note(label)
 
     @task(bind=True, limits=[RateLimit(concurrent=1)])
     def alone_again(self, value):

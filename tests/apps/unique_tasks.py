@@ -27,7 +27,11 @@ app.task(on_doc, name="debounced", unique=Unique("doc:{doc}", debounce=HOUR, max
 app.task(on_doc, name="slow_to_start", unique=Unique("doc:{doc}", debounce=HOUR))
 app.task(stumble, name="debounced_stumble", unique=Unique("doc:{doc}", debounce=0.05), bind=True, acks_late=False)
 app.task(on_doc, name="limited_too", unique=Unique("doc:{doc}"), limits=[RateLimit(concurrent=1)])
-app.task(on_doc, name="misnamed", unique=Unique("{page}"))
+
+
+@app.task(name="misnamed", unique=Unique("{page}"))
+def misnamed(doc, label, **others):
+    on_doc(doc, label)
 
 
 @app.task(name="become_itself", bind=True, unique=Unique("become"))

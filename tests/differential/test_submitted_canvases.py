@@ -354,3 +354,22 @@ def test_neither_a_gateway_nor_a_run_in_memory_takes_a_canvas(site, s):
         client.submit(s("echo", 1))
     with pytest.raises(TaskExecutionError, match=f"{DefinitionError.__name__}: .* needs attached Celery workers"):
         run(Task("Echo", handler=s("echo")))
+
+
+def test_a_task_that_was_given_an_id_fails_in_the_backend_when_it_is_skipped(site, s):
+    job = site.client.submit(s("fails_once", label="first") | s("echo").set(task_id="second"))
+    assert job.response(PATIENCE).status == "FAILED"
+    assert site.app.AsyncResult("second").state == "FAILURE"
+    job.retry()
+    job.result(PATIENCE)
+    assert site.app.backend.get_task_meta("second", cache=False)["status"] == "SUCCESS"
+
+
+def test_what_is_nearly_a_canvas_is_refused_with_the_remedy(site, s):
+    with pytest.raises(InvalidRequest, match="task id 'z' to two different calls"):
+        site.client.submit(group(s("add", 1, 1).set(task_id="z"), s("add", 5, 5).set(task_id="z")))
+    for wrong in (site.app.tasks["add"], [s("add", 1, 1)]):
+        with pytest.raises(DefinitionError, match="Give a signature"):
+            site.client.submit(wrong)
+    with pytest.raises(InvalidRequest, match="looks like a timestamp"):
+        site.client.submit(s("add", 1, 1), start_at=time.time() + 5)

@@ -109,7 +109,7 @@ def test_a_key_is_filled_from_the_input_and_long_ones_stay_apart(rig):
     assert ids == ["0", "1", "0", "3", "3"]
     assert rig.job("3").call.unique.key == 'acme:{x}:{"a": 1, "b": 2}'
     assert len(rig.job("0").call.unique.key) < 250
-    with pytest.raises(InvalidRequest, match="needs 'text'"):
+    with pytest.raises(InvalidRequest, match="no argument or input named 'text'"):
         submit(rig, "5", by_text, tenant="acme")
 
 
@@ -167,7 +167,9 @@ def test_a_message_that_a_slow_worker_brings_late_does_not_take_the_place_of_a_n
     new = rig.claim()
 
     for claim in (new, old):
-        call = Call(Kind.PLAIN, "task", "", ref=name_of(claim), task="task", unique=unique_rule(unique, {}, None))
+        call = Call(
+            Kind.PLAIN, "task", "", ref=name_of(claim), task="task", unique=unique_rule(unique, dict, None, "task")
+        )
         rig.broker.adopt_task(claim, call)
 
     revoked = rig.claim()

@@ -15,7 +15,7 @@ from ...queues.records import Call, Kind, Place
 from .launcher import Shape
 
 CANVAS_TASK = "celery_ensemble.canvas"  # the Celery task of a canvas's own job
-NO_ENSEMBLE = "celery.canvas"  # what such a job has for the name of its ensemble
+CANVAS_ENSEMBLE = "celery.canvas"  # what such a job has for the name of its ensemble
 
 # A value that is made of leaves' results: one leaf's number, or a list. In a list, "3-7" stands for five numbers.
 Source = int | str | list["Source"]

@@ -107,6 +107,11 @@ class Leaves:
         if is_new:
             self.leaves.append(Leaf(canvas, options, None, (), {}, self._in_callback))
         leaf = self.leaves[place]
+        if leaf.signature is not canvas and _call_of(leaf.signature) != _call_of(canvas):
+            raise InvalidRequest(
+                f"the canvas gives the task id {task_id!r} to two different calls, so only one would run. "
+                "Give each its own id."
+            )
         if leaf.source is None and not leaf.signature.get("immutable"):
             leaf.source, leaf.args, leaf.kwargs = before.value, before.args, before.kwargs
         if before.ends:
@@ -150,7 +155,7 @@ class Leaves:
 
     def _add_chain(self, tasks: Iterable[Canvas], before: _Handover, options: Options, lenient: bool) -> _Handover:
         """A chain's `link` goes to its last step, its `link_error` to each, and its other options to the first."""
-        steps = list(_steps(tasks))
+        steps = list(_links_of_chain(tasks))
         for number, step in enumerate(steps, 1):
             is_last = number == len(steps)
             given = _without(options, _CALLBACKS) if number == 1 else {}
@@ -188,6 +193,10 @@ def _kind(canvas: Canvas) -> str | None:
     return "group" if canvas["task"] == "celery.chunks" else None
 
 
+def _call_of(signature: Canvas) -> tuple[str, list[Any], dict[str, Any]]:
+    return signature["task"], list(signature.get("args") or ()), dict(signature.get("kwargs") or {})
+
+
 def _members(group: Canvas) -> Sequence[Canvas]:
     given = group["kwargs"]
     if "tasks" in given:
@@ -196,7 +205,7 @@ def _members(group: Canvas) -> Sequence[Canvas]:
     return list(chunks(task, given["it"], given["n"], app=task.app).group().tasks)
 
 
-def _steps(tasks: Iterable[Canvas]) -> Iterator[Canvas]:
+def _links_of_chain(tasks: Iterable[Canvas]) -> Iterator[Canvas]:
     """Within a chain, Celery takes a group of one for its member, and passes over an empty one."""
     for task in tasks:
         members = _members(task) if _kind(task) == "group" and task["task"] != "celery.chunks" else None

@@ -30,17 +30,17 @@ def canvas_of(launch: Launch) -> list[Signature]:
 
 
 def _compile(launch: Launch) -> CompiledLaunch:
-    launched = Leaves()
+    graph = Leaves()
     for canvas in canvas_of(launch):
-        launched.add(canvas)
-    launched.join_all()
-    for job, leaf in zip(launch.jobs, launched.leaves, strict=True):
+        graph.add(canvas)
+    graph.join_all()
+    for job, leaf in zip(launch.jobs, graph.leaves, strict=True):
         job.place.joins, job.place.after = to_ranges(leaf.joins), leaf.after or None
         job.place.blockers = len(leaf.after) or 1
     numbers = [job.number for job in launch.jobs]
     joins = [
         Join(join.number, len(join.header), to_ranges(numbers[place] for place in join.body) or None, join.lenient)
-        for join in launched.joins
+        for join in graph.joins
     ]
     return CompiledLaunch(launch.jobs, joins, to_ranges(sorted(numbers)))
 

@@ -19,7 +19,7 @@ from ...queues.ranges import to_ranges
 from ...queues.records import Call, Kind
 from ...queues.requests import NewRequest, WorkRequest, make_unique, new_request
 from ..label_headers import TAGS, tenant_header_of, tenant_in
-from .blueprint import CANVAS_TASK, NO_ENSEMBLE, Blueprint, PlannedJoin, PlannedLeaf, Source, source_of, write_value
+from .blueprint import CANVAS_ENSEMBLE, CANVAS_TASK, Blueprint, PlannedJoin, PlannedLeaf, Source, source_of, write_value
 from .launcher import Canvas, Leaf, LeafJoin, Leaves
 
 _IN_MESSAGE = ("task_id", "countdown", "eta", "expires", "retries", "headers", "link_error", "shadow", "ignore_result")
@@ -40,12 +40,16 @@ _LOWEST_PRIORITY = 9
 def request_of_canvas(canvas: Canvas, request: WorkRequest) -> NewRequest:
     """A request like any other, whose work is a canvas. Any input that it has is the canvas's first argument."""
     if request.task is not None:
-        raise InvalidRequest(f"a canvas was submitted with the share {request.task!r}. Only an ensemble has shares.")
+        raise InvalidRequest(
+            f"a canvas was submitted with the share {request.task!r}. Only an ensemble has shares. "
+            "Pass a canvas its argument as input=."
+        )
     own, text = call_of_canvas(canvas, () if request.input is None else (request.input,))
     tenant = own.tenant if request.tenant is None else request.tenant
-    stored = new_request(NO_ENSEMBLE, replace(request, input=own.fingerprint, tenant=tenant, unique=None))
+    stored = new_request(CANVAS_ENSEMBLE, replace(request, input=own.fingerprint, tenant=tenant, unique=None))
     if request.unique is not None:
-        make_unique(stored.call, request.unique, write_value(request.input, "the canvas's input"))
+        text_of_input = write_value(request.input, "the canvas's input")
+        make_unique(stored.call, request.unique, text_of_input, "the canvas, whose key is filled only from input=,")
     call = replace(stored.call, kind=own.kind, name=own.name, task=own.task, queue=own.queue)
     return replace(stored, call=call, input=text)
 
@@ -61,7 +65,7 @@ def call_of_canvas(canvas: Canvas, args: tuple[Any, ...] = ()) -> tuple[Call, st
     first, *others = names or ["nothing"]
     name = f"{first} to {others[-1]}" if others else first
     queue = leaves[0]["queue"] if leaves else app_of_canvas(canvas).conf.task_default_queue
-    call = Call(Kind.CANVAS, name, blueprint["fingerprint"], ensemble=NO_ENSEMBLE, task=CANVAS_TASK, queue=queue)
+    call = Call(Kind.CANVAS, name, blueprint["fingerprint"], ensemble=CANVAS_ENSEMBLE, task=CANVAS_TASK, queue=queue)
     if len(tenants := {leaf.get("tenant") for leaf in leaves}) == 1:
         call.tenant = tenants.pop()
     return call, write_value(blueprint, "the canvas")
@@ -74,37 +78,37 @@ def app_of_canvas(canvas: Canvas) -> Celery:
 
 def blueprint_of(canvas: Canvas, args: tuple[Any, ...] = ()) -> Blueprint:
     """A canvas in its stored form, as if it were sent with `args`. Raises InvalidRequest."""
-    launched = Leaves()
+    graph = Leaves()
     try:
-        result = launched.add(canvas, args)
+        result = graph.add(canvas, args)
     except RecursionError:
         raise InvalidRequest("the canvas is nested too deep, or links to itself. Use a chain for a long run.") from None
-    steps = _steps(launched)
-    launched.join_all()
-    leaves = [_plan(leaf, steps[place], launched) for place, leaf in enumerate(launched.leaves)]
+    steps = _steps(graph)
+    graph.join_all()
+    leaves = [_plan(leaf, steps[place], graph) for place, leaf in enumerate(graph.leaves)]
     sources: dict[int, Source] = {}  # The leaves of a wide body share one shape, which is read once.
-    for leaf, planned in zip(launched.leaves, leaves, strict=True):
+    for leaf, planned in zip(graph.leaves, leaves, strict=True):
         if leaf.source is not None:
             if id(leaf.source) not in sources:
                 sources[id(leaf.source)] = source_of(leaf.source)
             planned["message"]["source"] = sources[id(leaf.source)]
     for place in sorted(range(len(leaves)), key=steps.__getitem__):
-        _inherit(leaves, place, launched)
-    joins = [_plan_join(join, leaves) for join in launched.joins]
+        _inherit(leaves, place, graph)
+    joins = [_plan_join(join, leaves) for join in graph.joins]
     source = source_of(result)
     return {"fingerprint": _fingerprint(leaves, source), "leaves": leaves, "joins": joins, "result": source}
 
 
-def _steps(launched: Leaves) -> dict[int, int]:
+def _steps(graph: Leaves) -> dict[int, int]:
     """Each leaf's step: one more than that of the latest that it waits for. Joins are negative nodes."""
-    graph = {place: [-number for number in leaf.after] for place, leaf in enumerate(launched.leaves)}
-    graph.update({-join.number: list(join.header) for join in launched.joins})
+    before = {place: [-number for number in leaf.after] for place, leaf in enumerate(graph.leaves)}
+    before.update({-join.number: list(join.header) for join in graph.joins})
     steps: dict[int, int] = {}
     try:
-        for node in TopologicalSorter(graph).static_order():
-            steps[node] = max((steps[each] for each in graph[node]), default=0) + (1 if node >= 0 else 0)
+        for node in TopologicalSorter(before).static_order():
+            steps[node] = max((steps[each] for each in before[node]), default=0) + (1 if node >= 0 else 0)
     except CycleError as error:
-        leaf = launched.leaves[min(node for node in error.args[1] if node >= 0)]
+        leaf = graph.leaves[min(node for node in error.args[1] if node >= 0)]
         raise InvalidRequest(
             f"{leaf.signature['task']!r} would wait for itself, since the canvas has its task id "
             f"{leaf.options['task_id']!r} twice. Give each use a signature of its own, and do not freeze it."
@@ -112,7 +116,7 @@ def _steps(launched: Leaves) -> dict[int, int]:
     return steps
 
 
-def _plan(leaf: Leaf, step: int, launched: Leaves) -> PlannedLeaf:
+def _plan(leaf: Leaf, step: int, graph: Leaves) -> PlannedLeaf:
     name, app = leaf.signature["task"], app_of_canvas(leaf.signature)
     args = [*leaf.args, *(leaf.signature.get("args") or ())]
     kwargs = {**(leaf.signature.get("kwargs") or {}), **leaf.kwargs}
@@ -131,7 +135,7 @@ def _plan(leaf: Leaf, step: int, launched: Leaves) -> PlannedLeaf:
     if nesting := leaf.options.get("replaced_task_nesting"):
         message["replaced_task_nesting"] = nesting
     if "countdown" in message or isinstance(message.get("expires"), int | float):
-        awaited = {place + 1 for number in leaf.after for place in launched.joins[number - 1].header}
+        awaited = {place + 1 for number in leaf.after for place in graph.joins[number - 1].header}
         message["follows"] = to_ranges(sorted(awaited))
     limits = [options.get("time_limit") or 0, options.get("soft_time_limit") or 0]
     priority = options.get("priority")
@@ -213,12 +217,12 @@ def _routed(name: str, args: list[Any], kwargs: dict[str, Any], own: dict[str, A
     return routed
 
 
-def _inherit(leaves: list[PlannedLeaf], place: int, launched: Leaves) -> None:
+def _inherit(leaves: list[PlannedLeaf], place: int, graph: Leaves) -> None:
     """Give a leaf what it would have from the task that sent it, which is taken to be the last before it."""
-    leaf, planned = launched.leaves[place], leaves[place]
+    leaf, planned = graph.leaves[place], leaves[place]
     if not leaf.after:
         return
-    sender = leaves[launched.joins[leaf.after[0] - 1].header[-1]]
+    sender = leaves[graph.joins[leaf.after[0] - 1].header[-1]]
     if planned["priority"] is None and app_of_canvas(leaf.signature).conf.task_inherit_parent_priority:
         planned["priority"] = sender["priority"]
     if "tenant" in sender:

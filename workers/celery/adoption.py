@@ -16,10 +16,9 @@ from typing import Any
 
 from celery import Task
 from celery.utils.time import maybe_iso8601, maybe_make_aware
-from kombu.utils import json as kombu_json
 
 from ...orchestration.definitions.model import RateLimit
-from ...orchestration.definitions.work_limits import check_limits, need_of
+from ...orchestration.definitions.work_limits import check_key_names, check_limits, need_of
 from ...queues.labels import LONGEST_LABEL
 from ...queues.records import Call, Kind, Need
 from ...queues.start_records import UniqueRule
@@ -36,6 +35,16 @@ def limits_of(task: Task) -> tuple[RateLimit, ...]:
     return check_limits(given, f"task {task.name!r}") if any(isinstance(each, RateLimit) for each in listed) else ()
 
 
+def check_options(task: Task) -> None:
+    """Refuse, as a task is defined, the limits and keys that no call of it could use."""
+    if not needs_record(task):
+        return
+    parameters = inspect.signature(task.run).parameters
+    if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+        keys = [each.key for each in (*limits_of(task), unique_of(task)) if each]
+        check_key_names(keys, list(parameters), f"task {task.name!r}")
+
+
 def needs_record(task: Task) -> bool:
     """Whether a task's messages are adopted."""
     return bool(limits_of(task) or unique_of(task))
@@ -45,12 +54,7 @@ def arguments_of(task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     """A call's arguments by name, with their defaults. Raises TypeError if they do not fit the task."""
     bound = inspect.signature(task.run).bind_partial(*args, **kwargs)
     bound.apply_defaults()
-    return {name: _as_key_part(value) for name, value in {**kwargs, **bound.arguments}.items()}
-
-
-def _as_key_part(value: object) -> str:
-    """Celery's JSON revives such types as UUID and date. Their text is what a tool's argument would be."""
-    return kombu_json.dumps(value) if value is None or isinstance(value, bool | list | dict) else str(value)
+    return {**kwargs, **bound.arguments}
 
 
 def need_of_task(task: Task, args: Sequence[Any], kwargs: Mapping[str, Any], tenant: str | None) -> Need | None:
@@ -62,7 +66,7 @@ def need_of_task(task: Task, args: Sequence[Any], kwargs: Mapping[str, Any], ten
 def rule_of_task(task: Task, args: Sequence[Any], kwargs: Mapping[str, Any], tenant: str | None) -> UniqueRule | None:
     """A task's `unique=`, with its key filled for one call. Raises InvalidRequest if it cannot be."""
     unique = unique_of(task)
-    return unique_rule(unique, arguments_of(task, args, kwargs), tenant) if unique else None
+    return unique_rule(unique, partial(arguments_of, task, args, kwargs), tenant, repr(task.name)) if unique else None
 
 
 def has_expired(task: Task, fields: Mapping[str, Any]) -> bool:

@@ -14,6 +14,7 @@ from ...queues.errors import DefinitionError
 from ...queues.priority import USUAL_SHARE, AgingPolicy, Priority, queue_settings
 from ...queues.stores.urls import check_scheme, checked_tls, default_url, split_url
 from . import (
+    adoption,
     async_tasks,
     bootsteps,
     builtin_tasks,
@@ -77,6 +78,7 @@ def attach(
     signals.import_modules.connect(imported)
     hooks.install(app, attachment)
     async_tasks.install(app)
+    private.for_each_task(app, adoption.check_options)
     unique_tasks.install(app)
     calling.around_awaiting = current_task.in_context
     log_lines.install()

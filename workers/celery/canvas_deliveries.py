@@ -25,7 +25,7 @@ CANVAS_KINDS = (Kind.CANVAS, Kind.SIGNATURE)
 def trace_leaf(app: Celery, claim: JobClaim, fields: dict[str, Any], otherwise: Callable[[], Any]) -> Any:
     """Run a leaf's task in its own tracer, and commit. If this delivery is for something else, call `otherwise`."""
     began, leaf = time.monotonic(), LeafDelivery(app, claim)
-    if not leaf.is_ready():
+    if not leaf.get_ready():
         return otherwise()
     outcome, traced = leaf.run(fields)
     attachment = attachment_of(app)

@@ -7,20 +7,19 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import ChordError
 
-from ...orchestration.results import ToolResult
+from ...orchestration.results import TaskExecutionError, ToolResult
 from ...orchestration.stored_errors import error_of, store_error
 from ...orchestration.stored_outputs import stored_output
 from ...queues.claims import JobClaim
 from ...queues.commits import Finish, Outcome, Rewind
 from ...queues.errors import DamagedRecord
 from ...queues.ids import child_id, child_ids
+from ...queues.job_states import SKIPPED
 from ...queues.outputs import Output
 from ...queues.ranges import from_ranges
 from ...queues.records import JobState, Kind, StoredError, StoredJob
 from ..canvas.blueprint import Blueprint, Source, assemble, launch_of, numbers_in, read_value
 from .attachment import attachment_of
-
-_SKIPPED = "Skipped"  # the type of the error of a leaf that did not run because of another
 
 
 class CanvasDelivery:
@@ -52,9 +51,10 @@ class CanvasDelivery:
         if self.job.journal.length == 0 and blueprint["leaves"]:
             return launch_of(blueprint, self.job.call.scope, self.broker.now)
         if self.job.journal.first_failure and (failures := self._failures(blueprint)):
-            self._call_errbacks_of_chords(blueprint, failures)
             first = min(failures.values(), key=lambda leaf: leaf.history.finished or 0)
             error = error_of(first)
+            self._fail_skipped_tasks(blueprint, TaskExecutionError(first.call.name, f"{error.type}: {error.message}"))
+            self._call_errbacks_of_chords(blueprint, failures)
             return self.failed(replace(error, task=error.task or first.call.name))
         text, what = self.value_of(self.job.id, blueprint["result"]), f"the result of {self.job.call.name!r}"
         if self.job.call.kind is Kind.SIGNATURE:
@@ -83,8 +83,19 @@ class CanvasDelivery:
         return {
             number: entry.job
             for number, entry in entries
-            if entry and entry.job.state is not JobState.COMPLETED and error_of(entry.job).type != _SKIPPED
+            if entry and entry.job.state is not JobState.COMPLETED and error_of(entry.job).type != SKIPPED
         }
+
+    def _fail_skipped_tasks(self, blueprint: Blueprint, error: Exception) -> None:
+        """Whoever gave a task its id may be waiting for its result."""
+        task_ids = {
+            child_id(self.job.id, number): task_id
+            for number, leaf in enumerate(blueprint["leaves"], 1)
+            if (task_id := leaf["message"].get("task_id")) and not leaf["is_callback"]
+        }
+        for entry in self.broker.read(list(task_ids)):
+            if entry and entry.job.error and entry.job.error.type == SKIPPED:
+                self.app.backend.mark_as_failure(task_ids[entry.job.id], error)
 
     def _call_errbacks_of_chords(self, blueprint: Blueprint, failures: dict[int, StoredJob]) -> None:
         """The body of a chord whose header failed has not run, so its errbacks are called from here."""

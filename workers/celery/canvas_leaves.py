@@ -47,7 +47,7 @@ from ...queues.labels import label, tags_of
 from ...queues.operations.permit_operations import Granted, MustWait
 from ...queues.outputs import Output
 from ...queues.payloads import dump
-from ...queues.ranges import from_ranges
+from ...queues.ranges import from_ranges, to_ranges
 from ...queues.records import Call, JobState, Kind, Place, StoredError
 from ...queues.requests import request_call
 from ...queues.start_records import UniqueRule
@@ -107,24 +107,24 @@ class LeafDelivery(CanvasDelivery):
         """The id by which its task and the result backend know it."""
         return self._message.get("task_id") or self.job.id
 
-    def is_ready(self) -> bool:
-        """Whether this delivery is to run the task. If not, `next_outcome` says what it is for."""
+    def get_ready(self) -> bool:
+        """Read the task's arguments and take its permit. Returns False if the task is not to run in this delivery,
+        and `next_outcome` then says what the delivery is for."""
         with suppress(Exception):  # `next_outcome` meets the same error, and it is recorded from there.
-            return self._instead_of_running() is None and bool(self._arguments)
+            return self._instead_of_running() is None
         return False
 
     def next_outcome(self) -> Outcome:
         """Do what a delivery that does not run the task is for."""
-        if action := self._instead_of_running():
-            return action()
-        assert self._arguments
-        return Requeue()  # Its time has come just now.
+        action = self._instead_of_running()
+        return action() if action else Requeue()  # Its time has come just now.
 
     def _instead_of_running(self) -> Callable[[], Outcome] | None:
-        message = self._message
-        if self.job.journal.longest and (replacement := self._stored_replacement()):
+        """What makes the outcome of this delivery, or None if that is the task itself."""
+        message, may_be_replaced, has_begun_run = self._message, self.job.journal.longest, self.job.journal.length
+        if may_be_replaced and (replacement := self._stored_replacement()):
             return partial(self.advance, replacement)
-        if self.job.journal.length:
+        if has_begun_run:
             return self._end_with_run
         if message.get("queue", self.claim.queue) != self.claim.queue:
             return partial(Requeue, message["queue"])
@@ -141,15 +141,13 @@ class LeafDelivery(CanvasDelivery):
             return partial(AwaitKey, rule)
         if isinstance(getattr(self._task, "ensemble", None), Ensemble):
             return self._start_run
-        return self._wait_for_limits
+        arguments = self._arguments
+        return self._ask_for_permit(self._task, arguments) if adoption.limits_of(self._task) else None
 
-    @cached_property
-    def _wait_for_limits(self) -> Callable[[], Outcome] | None:
-        """Asks for the permit of a task that has limits, and gives None unless the task must not run yet."""
-        if not (self._task and adoption.limits_of(self._task)):
-            return None
-        args, kwargs = read_value(self._arguments)
-        need = adoption.need_of_task(self._task, args, kwargs, self.job.call.tenant)
+    def _ask_for_permit(self, task: Task, arguments: str) -> Callable[[], Outcome] | None:
+        """Gives None if it is granted. A second asking under one lease takes no second permit."""
+        args, kwargs = read_value(arguments)
+        need = adoption.need_of_task(task, args, kwargs, self.job.call.tenant)
         assert need is not None
         match self.broker.acquire_permit(self.claim.lease, need):
             case Granted():
@@ -162,7 +160,8 @@ class LeafDelivery(CanvasDelivery):
         """Its task's `unique=`, or that of `Ensemble.signature`. Only a request can be kept, so `keep` is left out."""
         tenant = self.job.call.tenant
         if stated := unique_in(self._message.get("headers", {})):
-            return unique_rule(replace(stated, keep=None), templates.as_inputs(self._input_of_run()), tenant)
+            inputs = templates.as_inputs(self._input_of_run())
+            return unique_rule(replace(stated, keep=None), lambda: inputs, tenant, repr(task.name))
         if not unique_of(task):
             return None
         args, kwargs = read_value(self._arguments)
@@ -211,8 +210,9 @@ class LeafDelivery(CanvasDelivery):
         call = request_call(name.removesuffix(".run"), None, text, self.claim.queue)
         if tags := self._message.get("headers", {}).get(TAGS):
             label(call, None, tags_of(self.job.call) | tags)
-        run = NewJob(call, 1, Place(1, joins=[1, 1], blockers=1), text, home=call.queue)
-        return AwaitChildren([run], [Join(1, 1)], [1, 1], name, self.job.call.scope)
+        only_the_first = to_ranges([1])
+        run = NewJob(call, number=1, place=Place(step=1, joins=only_the_first, blockers=1), input=text, home=call.queue)
+        return AwaitChildren([run], [Join(number=1, size=1)], only_the_first, name, self.job.call.scope)
 
     def _end_with_run(self) -> Outcome:
         try:

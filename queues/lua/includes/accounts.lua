@@ -136,11 +136,6 @@ local function set_level(backlog, level)
   end
 end
 
-local function index(key, tenant, score)
-  if score then return SortedSets.add(key, tenant, score) end
-  SortedSets.remove(key, tenant)
-end
-
 -- Brings an account and the sorted sets up to date with its backlog. The backlog gets its `base` and its `level`, as
 -- priorities, if it has anything to give. Stock producers add to Celery's lists unseen, so work with no tenant is in
 -- no sorted set, and is filed anew for each claim.
@@ -165,8 +160,8 @@ function Accounts.file(backlog)
     set_level(backlog, Queues.list_name(queue, number))
   end
   if tenant == '' then return end
-  index(Accounts.bases_key(queue), tenant, base)
-  index(Accounts.promotions_key(queue), tenant, promotion)
+  SortedSets.put(Accounts.bases_key(queue), tenant, base)
+  SortedSets.put(Accounts.promotions_key(queue), tenant, promotion)
 end
 
 -- Charges a backlog for a message that is claimed, and returns that estimate.

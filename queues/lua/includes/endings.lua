@@ -75,7 +75,7 @@ function Endings.finish(job, state, stored_error)
   if state ~= 'COMPLETED' then note_failure_in_parent(job) end
   if job.place and job.place.joins then Chores.add('count', job, job.place.joins) end
   if job.place then tell_doer(job, job.place) end
-  if job.call.unique then require('unique/turns').leave(job) end
+  if job.call.unique then require('unique/succession').leave(job) end
   if job.call.kind == 'plain' then return require('adopted_tasks').finish(job, lease) end
   if job.request then finish_request(job) end
 end

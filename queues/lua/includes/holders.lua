@@ -28,7 +28,7 @@ function Holders.let_go(job, usage)
   local lease = job.lease
   job.lease = nil
   Leases.finish(lease.token)
-  if lease.under_unique_key then require('unique/turns').end_lease(lease.token) end
+  if lease.under_unique_key then require('unique/succession').end_lease(lease.token) end
   if lease.has_permit or usage then require('limits/permits').settle(lease.token, usage, lease.has_permit) end
 end
 
@@ -36,7 +36,7 @@ end
 function Holders.let_go_of_stopped(token, usage)
   Leases.finish(token)
   SortedSets.remove(Keys.STOPPED, token)
-  if require('hashes').get(Keys.UNIQUE_TOKENS, token) then require('unique/turns').end_lease(token) end
+  if require('hashes').get(Keys.UNIQUE_TOKENS, token) then require('unique/succession').end_lease(token) end
   require('limits/permits').settle(token, usage)
 end
 

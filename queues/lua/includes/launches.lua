@@ -80,7 +80,7 @@ local function stage_child(parent, planned, token, scope)
     require('withdrawal').withdraw(earlier)
     Transitions.move(earlier, 'WAITING')
     if earlier.hold then require('limits/holds').release(earlier) end
-    if earlier.call.unique then require('unique/turns').leave(earlier) end
+    if earlier.call.unique then require('unique/succession').leave(earlier) end
   end
   local same_call = earlier
     and not planned.output

@@ -26,6 +26,11 @@ function SortedSets.remove(key, member)
   change(key, member, false)
 end
 
+-- Adds a member, or removes it if the score is nil.
+function SortedSets.put(key, member, score)
+  change(key, member, score or false)
+end
+
 function SortedSets.score(key, member)
   local changed = changes[key]
   local score = changed and changed[member]

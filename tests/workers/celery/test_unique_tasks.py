@@ -180,7 +180,7 @@ def test_a_task_that_kills_its_process_frees_its_key(site, send):
 
 
 def test_a_key_that_cannot_be_filled_fails_the_task_and_is_named(site, send):
-    with pytest.raises(Exception, match="needs 'page'"):
+    with pytest.raises(Exception, match="no argument or input named 'page'"):
         send("misnamed", "d", "never").get(PATIENCE)
     assert site.notes == []
 

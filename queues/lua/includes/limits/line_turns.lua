@@ -57,11 +57,6 @@ local function standing_of(key, tenant)
   end
 end
 
-local function index(set_key, tenant, score)
-  if score then return SortedSets.add(set_key, tenant, score) end
-  SortedSets.remove(set_key, tenant)
-end
-
 -- Notes what a tenant has in a line: its best `base` level, its best `level` after aging, and the time of its next
 -- `promotion`. One that has nothing is idle. A lead goes with it from level to level, but credit does not.
 function LineTurns.file(key, tenant, backlog)
@@ -71,8 +66,8 @@ function LineTurns.file(key, tenant, backlog)
     if former_level then SortedSets.remove(level_key(key, former_level), tenant) end
     SortedSets.add(level_key(key, level), tenant, clock_of(key, level) + lead)
   end
-  index(LimitStates.tenants_key(key), tenant, backlog.base)
-  index(promotions_key(key), tenant, backlog.promotion)
+  SortedSets.put(LimitStates.tenants_key(key), tenant, backlog.base)
+  SortedSets.put(promotions_key(key), tenant, backlog.promotion)
   changed[key] = true
 end
 

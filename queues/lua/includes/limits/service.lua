@@ -36,8 +36,8 @@ end
 -- it. Returns whether someone else is now first in the line.
 local function move(job, gate, onward)
   local wait, from = job.wait, job.wait.gate
-  local scouts = onward and wait.was_sent_back
-  local scout_id = scouts and Hashes.get(Keys.SCOUTS, Lines.scout_field(from, job))
+  local goes_as_scout = onward and wait.was_sent_back
+  local scout_id = goes_as_scout and Hashes.get(Keys.SCOUTS, Lines.scout_field(from, job))
   local scout_is_ahead = scout_id
     and Faults.guard('the scout ' .. scout_id, function()
       local scout = Records.get(scout_id)
@@ -46,7 +46,7 @@ local function move(job, gate, onward)
   if scout_is_ahead then return Lines.let_others_pass(job) end
   Lines.stand(job, gate.name)
   if not onward then wait.was_sent_back = true end
-  if scouts then
+  if goes_as_scout then
     wait.scout_of = from
     Hashes.set(Keys.SCOUTS, Lines.scout_field(from, job), job.id)
   end

@@ -5,7 +5,7 @@ local KeyStates = require('unique/key_states')
 local Arrivals = {}
 
 -- Stamps that are closer than this do not tell which message was sent first: a stock producer's burst shares one, and
--- that of a message which was given back is lowered a little. It is less than a millisecond's worth.
+-- that of a message which was given back is lowered a little. A millisecond is 1,000 of these.
 local STAMP_DOUBT = 500
 
 -- Nobody can follow these in the place of another job, so one that is skipped has a record, which is cancelled.
@@ -29,10 +29,10 @@ local function was_overtaken(job, by)
   if own.is_stray_retry then return true end
   if not own.stamp then return false end
   local lead = (tonumber(other.stamp) or by.history.created * 1000) - tonumber(own.stamp)
-  if math.abs(lead) >= STAMP_DOUBT or (other.leased_until or own.leased_until) == own.leased_until then
-    return lead > 0
-  end
-  return other.leased_until > own.leased_until
+  -- Where the stamps leave doubt, the order of the two claims decides, and a later claim's lease ends later.
+  local claims_differ = other.leased_until and other.leased_until ~= own.leased_until
+  if math.abs(lead) < STAMP_DOUBT and claims_differ then return other.leased_until > own.leased_until end
+  return lead > 0
 end
 
 -- No worker may have been there to end a job at its deadline.
@@ -103,7 +103,8 @@ end
 -- not debounced.
 function Arrivals.admit(job)
   local rule = job.call.unique
-  local is_retry = rule.queue ~= nil or rule.is_stray_retry
+  local was_admitted_before = rule.queue ~= nil -- Only the next lines set it.
+  local is_retry = was_admitted_before or rule.is_stray_retry
   rule.queue = rule.queue or job.call.queue
   local answer = CELERY_TASKS[job.call.kind] and Arrivals.skip(job.call)
   if answer then return give_way(job, answer, 'has its unique key', 'Duplicate') end

@@ -5,7 +5,7 @@ local KeyLeases = require('unique/key_leases')
 local KeyStates = require('unique/key_states')
 local Queues = require('queues')
 
-local Turns = {}
+local Succession = {}
 
 local function pass_on(name)
   if KeyLeases.any(name) then return end
@@ -35,7 +35,7 @@ local function leave(job)
 end
 
 -- A job has finished.
-function Turns.leave(job)
+function Succession.leave(job)
   Faults.guard('the unique key of ' .. job.id, leave, nil, job)
 end
 
@@ -46,8 +46,8 @@ local function end_lease(token)
 end
 
 -- A lease has ended that was counted under a key.
-function Turns.end_lease(token)
+function Succession.end_lease(token)
   Faults.guard('the unique key of the lease ' .. token, end_lease, nil, token)
 end
 
-return Turns
+return Succession
