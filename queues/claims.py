@@ -38,6 +38,7 @@ class ClaimOrder:
     lease: int  # in milliseconds
     may_take_suspect: bool
     in_order: bool = False  # the queues take no turns: the first that has work at a level is emptied first
+    may_skip_launches: bool = False  # nothing watches its deliveries; see known_launches.lua
     corrections: list[Correction] | None = None
 
 

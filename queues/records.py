@@ -63,6 +63,7 @@ class Call:
     tenant: str | None = None
     tags: str | None = None  # JSON
     keywords: bool | None = None  # its input is a mapping of keyword arguments
+    input_names: str | None = None  # some of the names that a run's input has, with spaces between
     timeout: float | None = None  # in seconds: that of the task whose handler it is
     time_limits: list[float] | None = None  # in seconds: a signature's hard and soft limit, with 0 for none
     scope: str | None = None  # JSON that passes down to its children: the trace, the models and the like

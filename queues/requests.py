@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from enum import StrEnum
+from itertools import islice
 from typing import Any
 
 from .durations import Duration, millis, seconds
@@ -26,6 +27,8 @@ KEYWORDS = "ensemble-keywords"  # In a trace context: the input is a mapping of 
 UNMEASURED_SECONDS = 30.0  # how long a request is taken to last, until its queue has finished one
 _SERVER = re.compile(r"https?://[^/?#]+")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
+# The names of a run's inputs stay in its record, which scripts often read.
+_PLAIN_NAME, _MOST_INPUT_NAMES = re.compile(r"[A-Za-z0-9_]{1,40}"), 20
 
 
 def check_name(name: object, what: str) -> str:
@@ -178,6 +181,14 @@ def make_unique(call: Call, unique: Unique, text: str, owner: str = "the request
     call.unique = unique_rule(unique, lambda: inputs, call.tenant, owner)
 
 
+def _names_of(value: object) -> str | None:
+    """Names that an input is sure to have. The broker needs them, and may not read the input itself."""
+    if isinstance(value, str):
+        return "input"
+    names = islice(value, _MOST_INPUT_NAMES) if type(value) is dict else ()
+    return " ".join(name for name in names if isinstance(name, str) and _PLAIN_NAME.fullmatch(name)) or None
+
+
 def new_request(ensemble: str, request: WorkRequest) -> NewRequest:
     """The stored form of what a user submits."""
     if not isinstance(request, WorkRequest):
@@ -185,6 +196,7 @@ def new_request(ensemble: str, request: WorkRequest) -> NewRequest:
     text = dump(request.input, f"the input of request {request.request_id!r}")
     call = request_call(ensemble, request.task, text)
     call.priority = int(request.priority)
+    call.input_names = None if request.task else _names_of(request.input)
     label(call, request.tenant, request.tags)
     if request.deadline is not None:
         call.lifetime = millis(seconds(request.deadline, "the request's deadline"))

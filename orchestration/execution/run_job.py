@@ -22,6 +22,7 @@ from ..running.rewinding import RetryPoint, with_retry_point
 from ..stored_errors import error_of
 from .admission import take_permit
 
+_MOST_TASKS_OF_A_KNOWN_LAUNCH = 20  # The broker repeats it within a claim. With more, one delivery is a small share.
 _MANAGER = (
     "You manage a team. Each tool gives one task to a colleague. Run the tasks that are needed, each after "
     "those whose results it uses, then write the final answer from their results."
@@ -51,6 +52,8 @@ async def perform_run(running: RunningJob, ensemble: Ensemble) -> Output:
         # If all goes well, the rest only copies an output. The broker can do that, unless someone would miss it.
         if not (running.claim.is_watched or ensemble.listeners or tracing.enabled()):
             awaited.ends_with = last
+            if not (running.job.child_count or ensemble.limits) and len(launch.jobs) <= _MOST_TASKS_OF_A_KNOWN_LAUNCH:
+                awaited.same_given_inputs = list(dict.fromkeys(plan.fields))
         await Park(awaited)
     running.journal.skip_to_end()
     decisive = running.job.journal.first_failure or child_id(running.job.id, running.attempt_state["last"])

@@ -27,7 +27,7 @@ class Consumer:
 
     `on_work` is called, from any thread, when `take` may have something new to give. A worker gives `describe`, so
     that the fleet knows of it. A consumer that takes only plain messages says that it `runs_jobs=False`. Its
-    queues take turns, unless they go `in_order`.
+    queues take turns, unless they go `in_order`. While nothing `is_watched`, the broker may launch runs in its place.
     """
 
     def __init__(
@@ -42,9 +42,10 @@ class Consumer:
         prefetches: bool = False,
         runs_jobs: bool = True,
         in_order: bool = False,
+        is_watched: Callable[[], bool] = lambda: True,
     ) -> None:
         self._broker, self._retrying = broker, broker.retrying()
-        self._queues, self._on_work = queues, on_work
+        self._queues, self._on_work, self._is_watched = queues, on_work, is_watched
         self._presence = Presence(describe) if describe else None
         self._keeper = LeaseKeeper(broker, queues, lease, self._presence, runs_jobs, self._tidy)
         self._prefetcher = Prefetcher(broker, self._keeper, name, queues, prefetches, in_order)
@@ -114,7 +115,8 @@ class Consumer:
         if not keeper.is_serving or prefetcher.is_strained or not prefetcher.claiming.acquire(blocking=False):
             return None
         try:
-            order = keeper.order_in_flight = prefetcher.order(free, self._presence.slots if self._presence else 1)
+            slots = self._presence.slots if self._presence else 1
+            order = keeper.order_in_flight = prefetcher.order(free, slots, not self._is_watched())
             began = time.monotonic()
             with keeper.acks_to_send() as acks:
                 if commits or self._commits.any_waiting:

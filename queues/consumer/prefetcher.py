@@ -86,7 +86,7 @@ class Prefetcher:
         self._mean_seconds += (max(seconds, 1e-5) - self._mean_seconds) * _LATEST_WEIGHT
         self._timesheet.note(claim, seconds)
 
-    def order(self, free: int, slots: int) -> ClaimOrder:
+    def order(self, free: int, slots: int, may_skip_launches: bool) -> ClaimOrder:
         """Until an order is answered it is sent again, in case only its reply was lost."""
         if not self._unanswered:
             self._ordered_at = time.monotonic()
@@ -106,6 +106,7 @@ class Prefetcher:
                 lease=self._keeper.lease_ms,
                 may_take_suspect=all(claim.deaths < _DEATHS_OF_A_SUSPECT for claim in held),
                 in_order=self._in_order,
+                may_skip_launches=may_skip_launches,
                 corrections=self._timesheet.hand_in(),
             )
         return self._unanswered

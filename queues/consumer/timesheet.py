@@ -4,6 +4,8 @@ import threading
 
 from ..claims import Claim, Correction
 
+_LEAST_COST_MS = 1  # as in accounts.lua
+
 
 class Timesheet:
     """Any thread may call it. What a crash loses of it leaves some tenants charged by their estimates."""
@@ -16,6 +18,8 @@ class Timesheet:
         """Note how long a claim held its slot, or with None that it went back unstarted."""
         if claim.charge is None:
             return
+        if seconds is not None and seconds * 1000 <= claim.charge.estimate == _LEAST_COST_MS:
+            return  # It was charged just what it costs.
         key = claim.queue, claim.charge.tenant
         with self._lock:
             correction = self._corrections.setdefault(key, Correction(*key))

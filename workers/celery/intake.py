@@ -124,6 +124,7 @@ class Intake(bootsteps.StartStopStep):
             lease=attachment.lease,
             describe=lambda: described(celery.hostname, self._slots(), self._served_queues()),
             in_order=order.in_order,
+            is_watched=self._sends_task_events,
             prefetches=not celery.app.conf.get("worker_disable_prefetch"),
         )
 

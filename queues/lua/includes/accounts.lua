@@ -167,7 +167,7 @@ end
 -- Charges a backlog for a message that is claimed, and returns that estimate.
 function Accounts.charge(backlog)
   local account = backlog.account
-  local estimate = math.ceil(account.mean or Accounts.book(backlog.queue).summary.mean or LEAST_COST)
+  local estimate = math.floor((account.mean or Accounts.book(backlog.queue).summary.mean or LEAST_COST) + 0.5)
   account.service = account.service + estimate / account.weight
   return estimate
 end

@@ -49,11 +49,24 @@ local function describe(token, message, job)
   return claim
 end
 
-local function begin_job(message, token, worker)
+-- What `begin_job` gives for a run that needed no worker to launch its tasks.
+local LAUNCHED = {}
+
+local function known_launch(job, order)
+  local is_new_run = job.call.kind == 'run' and not job.history.started and not job.journal.epoch
+  return order.may_skip_launches and is_new_run and require('known_launches').commit_for(job, order.consumer_id)
+end
+
+local function begin_job(message, token, order)
   local Deliveries = require('deliveries')
   local job = Deliveries.job_to_run(message)
   if not job then return nil end
-  Deliveries.begin(job, message, token, worker)
+  local launch = known_launch(job, order)
+  Deliveries.begin(job, message, token, order.worker)
+  if launch then
+    launch.token = token
+    if require('commits').apply_all({ launch }) then return LAUNCHED end
+  end
   return describe(token, message, job)
 end
 
@@ -64,23 +77,23 @@ local function set_aside(fault, message)
   DeadLetters.add_message(message, DeadLetters.set_aside_reason(fault))
 end
 
--- Returns whether the message was still wanted.
+-- Returns the claim, or LAUNCHED, or nil if the message was no longer wanted.
 local function lease(order, message)
   local token = order.token_prefix .. (#claims + 1)
   local claim
   if message.job_id then
     met_a_job = true
-    claim = Faults.guard('the message of ' .. message.job_id, begin_job, set_aside, message, token, order.worker)
+    claim = Faults.guard('the message of ' .. message.job_id, begin_job, set_aside, message, token, order)
   else
     claim = describe(token, message)
   end
-  if not claim then
+  if not claim or claim == LAUNCHED then
     passed_over = passed_over + 1
-    return false
+    return claim
   end
   claims[#claims + 1], claimed_bytes = claim, claimed_bytes + #message.rest
   Leases.grant(token, Messages.pack(message), Clock.now + order.lease)
-  return true
+  return claim
 end
 
 -- Takes from a list of packed messages until the script has `most` claims. Returns whether any are left.
@@ -147,15 +160,30 @@ local function count_claim(queue, rank)
   if rank.level < rank.priority then Stats.add(queue.name, 'promotions', 1) end
 end
 
--- Leases the head of a lane. Returns whether that was still wanted.
-local function take_head(order, backlog, lane, rank, credit)
+-- Puts the first tasks of a run that has just been launched where this script can claim them.
+local function take_in_launch(participant)
+  local queue = participant.queue
+  local was_waking = Lanes.is_waking(queue.name)
+  require('chore_work').run()
+  require('outbox').empty_into_lanes()
+  participant.lanes = Lanes.holding(queue)
+  Lanes.set_waking(queue.name, was_waking)
+end
+
+-- Leases the head of a lane. Returns whether that made a claim.
+local function take_head(order, participant, backlog, lane, rank, credit)
   local message = Backlogs.take(lane)
   local is_of_format_1 = message.serial == 0
-  local leased = lease(order, message)
-  if leased then count_claim(lane.queue, rank) end
-  if leased and backlog.account then claims[#claims].charge = require('turns').charge(backlog, lane, credit) end
-  if not lane.kind and (not leased or is_of_format_1) then require('withdrawal').remove_tombstone(lane, message) end
-  return leased
+  local claim = lease(order, message)
+  if not lane.kind and (not claim or is_of_format_1) then require('withdrawal').remove_tombstone(lane, message) end
+  if not claim then return false end
+  count_claim(lane.queue, rank)
+  if claim == LAUNCHED then
+    take_in_launch(participant)
+    return false
+  end
+  if backlog.account then claim.charge = require('turns').charge(backlog, lane, credit) end
+  return true
 end
 
 local function take_from_lanes(order, participants)
@@ -170,7 +198,7 @@ local function take_from_lanes(order, participants)
     if ranks_lower and #claims >= order.free then return end
     if not lane then
       passed_over = passed_over + COST_OF_SETTING_ASIDE -- Its account was out of date.
-    elseif take_head(order, backlog, lane, rank, credit) then
+    elseif take_head(order, participant, backlog, lane, rank, credit) then
       first_level, first_queue = first_level or rank.level, first_queue or lane.queue
       if participants[2] and not order.in_order then require('sharing').send_to_back(participants, participant) end
     end

@@ -41,10 +41,11 @@ function Messages.give_to(message, tenant)
   message.tenant, message.rest = tenant, tenant_key(tenant) .. message.rest
 end
 
--- `rest` is the envelope after the header.
-function Messages.parse(text)
-  local stamp, deaths, returns, format_1_job, rest_at = text:match(HEADER)
+-- Reads a message from the position `at` of a text, or from its start. `rest` is the envelope after the header.
+function Messages.parse(text, at)
+  local stamp, deaths, returns, format_1_job, rest_at = text:match(HEADER, at)
   if not stamp then
+    text = at and text:sub(at) or text
     rest_at = text:match('^%s*{%s*()"')
     local rest = rest_at and text:sub(rest_at) or '"malformed":' .. cjson.encode(text) .. '}'
     return { deaths = 0, returns = 0, rest = rest }
@@ -62,9 +63,13 @@ function Messages.parse(text)
   return message
 end
 
+local function header_of(message)
+  local job_id = message.serial == 0 and message.job_id or ''
+  return string.format('{"ensemble":[1,%.0f,%d,%d,"', message.stamp, message.deaths, message.returns) .. job_id .. '"],'
+end
+
 function Messages.text(message)
-  local header = string.format('{"ensemble":[1,%.0f,%d,%d,"', message.stamp, message.deaths, message.returns)
-  return header .. (message.serial == 0 and message.job_id or '') .. '"],' .. message.rest
+  return header_of(message) .. message.rest
 end
 
 -- The envelope as Celery made it.
@@ -99,12 +104,12 @@ end
 
 -- A message that is out of its list remembers where it came from.
 function Messages.pack(message)
-  return message.lane .. '\n' .. message.queue .. '\n' .. Messages.text(message)
+  return message.lane .. '\n' .. message.queue .. '\n' .. header_of(message) .. message.rest
 end
 
 function Messages.unpack(packed)
   local lane, queue_name, text_at = packed:match('^(%d+)\n([^\n]*)\n()')
-  local message = Messages.parse(packed:sub(text_at))
+  local message = Messages.parse(packed, text_at)
   message.lane, message.queue = tonumber(lane), queue_name
   return message
 end

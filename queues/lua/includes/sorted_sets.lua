@@ -7,6 +7,11 @@ local PAGE = 16
 
 local changes = {} -- by key, then by member: a score, or false if it is removed
 local cursors = {} -- by key: how far `first` has read
+local firsts = {} -- by key: what `first` last gave, for as long as that is true
+
+local function goes_before(member, score, first)
+  return not first.member or score < first.score or score == first.score and member < first.member
+end
 
 local function change(key, member, score)
   local changed = changes[key]
@@ -16,6 +21,13 @@ local function change(key, member, score)
     changes[key] = changed
   end
   changed[member] = score
+  local first = firsts[key]
+  if not first then return end
+  if member == first.member and score ~= first.score then
+    firsts[key] = nil
+  elseif score and goes_before(member, score, first) then
+    first.member, first.score = member, score
+  end
 end
 
 function SortedSets.add(key, member, score)
@@ -57,13 +69,18 @@ end
 
 -- The member with the lowest score, and that score.
 function SortedSets.first(key)
-  local best, best_score = first_unchanged(key)
-  for member, score in pairs(changes[key] or {}) do
-    if score and (not best or score < best_score or score == best_score and member < best) then
-      best, best_score = member, score
+  local first = firsts[key]
+  if not first then
+    first = {}
+    first.member, first.score = first_unchanged(key)
+    for member, score in pairs(changes[key] or {}) do
+      if score and goes_before(member, score, first) then
+        first.member, first.score = member, score
+      end
     end
+    firsts[key] = first
   end
-  return best, best_score
+  return first.member, first.score
 end
 
 -- A score that puts a new member behind all those from `low` to `high`, and is itself within them.

@@ -48,7 +48,7 @@ end
 -- `name` is the member's place and its job's id, and `place` the first as a number.
 local function message_of(member, name_at, queue, number)
   local name, text_at = member:match('^([^\n]*)\n?()', name_at)
-  local message = Messages.parse(member:sub(text_at))
+  local message = Messages.parse(member, text_at)
   message.name, message.place = name, tonumber(name:sub(1, 16)) or 0
   message.queue, message.lane, message.stamp = queue.name, number, message.stamp or Clock.now * 1000
   return message

@@ -14,11 +14,9 @@ local MOST_PROMOTED, MOST_CLOSED = 4, 2
 local function untenanted_backlog(participant)
   local Accounts = require('accounts')
   local backlog = Accounts.backlog(participant.queue, '')
-  if not backlog.has_lists then
-    backlog.has_lists = true
-    for _, lane in ipairs(participant.lanes) do
-      table.insert(backlog.lanes, lane)
-    end
+  for _, lane in ipairs(participant.lanes) do
+    if not lane.is_in_backlog then table.insert(backlog.lanes, lane) end
+    lane.is_in_backlog = true
   end
   Accounts.file(backlog)
   return backlog
