@@ -19,10 +19,11 @@ from .orchestration.calling import in_thread
 from .orchestration.definitions import registry
 from .orchestration.definitions.checks import set_fields
 from .orchestration.definitions.ensemble import Ensemble, plan_of
+from .orchestration.definitions.interface import Interface
 from .orchestration.definitions.model import Grade, Model, Models, Price, RateLimit, each_model, pick
 from .orchestration.definitions.network_task import NetworkTask
 from .orchestration.definitions.task import Task
-from .orchestration.definitions.tool import FunctionTool, Tool, copy_tool, details_of
+from .orchestration.definitions.tool import FunctionTool, Tool, copy_tool, details_of, parameters_of
 from .orchestration.django_threads import runs_a_loop
 from .orchestration.errors import ModelError
 from .orchestration.models.prompts import Embeddings, Prompt, Reply, RequestedCall
@@ -146,6 +147,12 @@ class _StandInCatalog(LocalCatalog):
         if isinstance(tool, NetworkTask) and tool.name in self._stand_ins and tool.ensemble not in self.ensembles:
             return Kind.TOOL
         return super().job_kind(tool)
+
+    def interface_of(self, tool: Tool[..., Any]) -> Interface:
+        # Only its server knows the parameters of an MCP tool, and a test that replaces it must not need the server.
+        is_undeclared = isinstance(tool, FunctionTool) and not parameters_of(tool).is_declared
+        stand_in = self._stand_ins.get(tool.name) if is_undeclared else None
+        return super().interface_of(_replace_tool(tool, stand_in) if stand_in else tool)
 
     def definition(self, ensemble: Ensemble, job: StoredJob) -> Definition:
         real = super().definition(ensemble, job)

@@ -39,7 +39,7 @@ class ModelError(ToolError):
 
 
 class ModelUnavailable(ModelError):
-    """A model, and each of its fallbacks, kept failing. Unlike any other ToolError, it is worth a task's `retries`."""
+    """A model, and each of its fallbacks, kept failing. Unlike most ToolErrors, it is worth a task's `retries`."""
 
 
 class ModelRefusal(ModelError):
@@ -50,8 +50,10 @@ class ReplyTruncated(ModelError):
     """The reply was cut off at the token limit."""
 
 
-class MCPUnavailable(EnsembleError):
-    """An MCP server cannot be reached, or failed. It is no ToolError, so `retries` apply."""
+class MCPUnavailable(ToolError):
+    """An MCP server cannot be reached, or failed. Like ModelUnavailable, it is worth `retries`."""
+
+    retries_of_tool = 0  # A task that only asked for the tool's schema is tried again as often as the tool would be.
 
 
 class UndefinedType(DefinitionError):

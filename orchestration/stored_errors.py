@@ -7,11 +7,12 @@ from typing import Any
 
 from ..queues.errors import DefinitionError, InvalidRequest
 from ..queues.records import JobState, StoredError, StoredJob
-from .errors import ModelUnavailable, ReplayMismatch, ToolError
+from .errors import MCPUnavailable, ModelUnavailable, ReplayMismatch, ToolError
 
 # Characters kept of a message and of a traceback. Both live in the job's record, which scripts often read.
 LONGEST_TEXT = 20_000
 _CLASSES_KEPT = 256  # Far more error classes than a program has, unless it makes them as it runs.
+_OUTAGES = (ModelUnavailable, MCPUnavailable)  # These are retried, although they are ToolErrors.
 _NEVER_RETRIED = (ToolError, DefinitionError, InvalidRequest, ReplayMismatch)
 
 
@@ -27,7 +28,7 @@ def store_error(error: BaseException) -> StoredError:
         _encodable(message[:LONGEST_TEXT]),
         _encodable(trace[-LONGEST_TEXT:]),
         module=f"{type(error).__module__}:{type(error).__qualname__}",
-        transient=isinstance(error, ModelUnavailable) or not isinstance(error, _NEVER_RETRIED),
+        transient=isinstance(error, _OUTAGES) or not isinstance(error, _NEVER_RETRIED),
     )
 
 
@@ -57,7 +58,7 @@ def restore_error(error: StoredError) -> ToolError:
 def _class_of(error: StoredError) -> Any:
     """Looks only among the classes that are loaded, since stored data must never cause an import."""
     # Any other that is transient is no ToolError, though other libraries have a NotFound too.
-    if error.transient and error.type != ModelUnavailable.__name__:
+    if error.transient and error.type not in [outage.__name__ for outage in _OUTAGES]:
         return None
     namesakes = [known for known in _family(ToolError) if known.__name__ == (error.type or "ToolError")]
     if error.module is None:

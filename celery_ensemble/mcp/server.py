@@ -10,6 +10,7 @@ from ..orchestration.definitions.review import Review
 from ..orchestration.definitions.tool import Tool
 from ..queues.durations import Duration, seconds
 from ..queues.errors import DefinitionError, EnsembleError
+from ..queues.requests import check_name
 from .addresses import Address, checked_endpoint, checked_program
 from .links import ServerLink
 from .tools import MCPTool
@@ -57,6 +58,7 @@ class MCPServer:
         """One of the server's tools. `alias` is its name on our side, and the other options are those of `@tool`."""
         if not isinstance(name, str) or not name:
             raise DefinitionError(f"an MCP tool's name is {name!r}. Give one of the server's tool_names().")
+        check_name(alias or name, "the alias of an MCP tool, or its name if it has no alias,")
         return MCPTool(
             self._link,
             name,

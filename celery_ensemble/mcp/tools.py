@@ -66,7 +66,7 @@ class _ServerParameters(Parameters):
         return False
 
     def encode_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[str, bool]:
-        return Interface.encode_call(self, args, kwargs)
+        return Interface.encode_call(self, args, kwargs)  # There is no signature here to bind them to.
 
     def validate(self, value: Any, keywords: bool) -> BaseModel:
         for refresh in (False, True):  # The server may have changed since its tools were listed.

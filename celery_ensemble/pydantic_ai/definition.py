@@ -95,6 +95,7 @@ def _function_of_call(durability: Durability, make_deps: Callable[..., Any]) -> 
 def _body_of_run(
     agent: AbstractAgent[Any, Any], terms: Terms, make_deps: Callable[..., Any], usage_limits: UsageLimits | None
 ) -> Callable[..., Any]:
+    # The underscore keeps the context's name apart from those of the deps function's parameters.
     async def run_agent(_ctx: DoerContext, prompt: str, history: Messages | None = None, **arguments: Any) -> object:
         deps = call(make_deps, **arguments)
 

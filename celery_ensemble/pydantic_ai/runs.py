@@ -52,8 +52,10 @@ class AgentRun:
         self._arguments = arguments  # Those from which any worker makes the deps.
         self._steps = Steps(self._running.journal)
         self.model: AgentModel | None = None  # The one that the agent has chosen for its next call.
-        self._last_call = 0  # The journal's position after the latest model call,
-        self._failures: list[Failure] = []  # and the calls in a row that had failed by then.
+        # Each model call is one entry of the journal. So if the position is still that after the latest, nothing else
+        # has happened since, and the calls that failed in a row are the entries just before it.
+        self._position_after_call = 0
+        self._failures: list[Failure] = []
 
     async def drive(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run the agent as part of the job, and give its errors the meaning that ours have."""
@@ -71,24 +73,24 @@ class AgentRun:
 
     def _model_error(self, error: Exception) -> ModelError:
         """If a reply or an error ended the run, a retry asks the model again. Replaying it would only fail again."""
-        if self._last_call != self._running.journal.position:
+        if self._position_after_call != self._running.journal.position:
             return ModelError(str(error))
         kind = ModelUnavailable if self._failures and all(each.is_outage for each in self._failures) else ModelError
         failure = kind(" Then ".join(each.message for each in self._failures) or str(error))
-        first_call = self._last_call - max(len(self._failures), 1)
-        return with_retry_point(failure, RetryPoint(first_call, discard_completed=True))
+        before_failures = self._position_after_call - max(len(self._failures), 1)
+        return with_retry_point(failure, RetryPoint(before_failures, discard_completed=True))
 
     async def call_model(self, operation: Operation, params: ModelParams) -> Any:
         """A note, as our own agents' calls are. So neither the history nor the model's settings are stored."""
         model, terms = self.model or params.run_context.model, self.terms
         assert isinstance(model, AgentModel)
         send = on_this_loop(lambda: _perform(operation, without_retries(params, model)))
-        step = ModelStep(model, params, send, operation.result_codec)
+        step = ModelStep(model, params, send, operation)
         text = await self._steps.note(MODEL_CALL, lambda: step.attempt(self._running, terms.rate_limit, terms.price))
         note, position = json.loads(text), self._running.journal.position
-        if RESULT in note or self._last_call != position - 1:
+        if RESULT in note or self._position_after_call != position - 1:
             self._failures = []
-        self._last_call = position
+        self._position_after_call = position
         if FAILURE in note:
             self._failures.append(Failure.model_validate(note[FAILURE]))
             raise self._failures[-1].as_error()

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from inspect import Parameter, Signature
 from operator import or_
 from typing import Any, Generic, TypeVar, get_origin
@@ -29,7 +29,7 @@ class Turn(BaseModel, Generic[T]):
 def deps_maker(agent: AbstractAgent[Any, Any], given: Callable[..., Any] | None, owner: str) -> Callable[..., Any]:
     """The function that makes a run's deps. With none given, the caller passes the deps themselves."""
     if given is not None:
-        if not callable(given):
+        if not (inspect.isroutine(given) or isinstance(given, type | partial)):
             raise DefinitionError(f"the deps of {owner} are of type {type(given).__name__}. Give a function.")
         return given
     if agent.deps_type in (object, type(None), None):

@@ -1,5 +1,6 @@
 """Models, and what bounds their use."""
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -121,10 +122,23 @@ class Model:
                 f"the api_key of model {self.name!r} is of type {type(self.api_key).__name__}. "
                 "Give text, or a function that returns it."
             )
+        if inspect.isfunction(self.api_key) and _needs_arguments(self.api_key):
+            raise DefinitionError(
+                f"the api_key function of model {self.name!r} takes arguments, and is given none. "
+                "Read job_info().tenant inside it."
+            )
         set_fields(self, fallback=check_list(self.fallback, Model, f"model {self.name!r}", "fallback", "models"))
         if isinstance(self.api_key, str):
             known_keys.note([self.api_key])
         register("model", self.name, server_of(self), self)
+
+
+def _needs_arguments(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def url_of(model: Model) -> str:

@@ -18,7 +18,7 @@ from ..definitions.task import Task
 from ..definitions.tool import Tool, details_of, original_of
 from ..delegation.same_fleet import delegate
 from ..delegation.shares import published_share
-from ..errors import ToolError
+from ..errors import MCPUnavailable, ToolError
 from ..models.agent import Offer, name_offers
 from ..models.prompts import ToolSpec
 from ..running.catalog import Catalog
@@ -106,5 +106,9 @@ def _spec(catalog: Catalog, tool: Tool[..., Any]) -> ToolSpec:
         return ToolSpec(tool.name, description, share.get("schema", TEXT_SCHEMA))
     if isinstance(tool, ToolPipeline):
         return ToolSpec(tool.name, tool.description, _spec(catalog, stages_of(tool)[0].tool).parameters)
-    interface = details_of(tool).interface
-    return ToolSpec(tool.name, tool.description or interface.description, interface.schema)
+    interface = catalog.interface_of(tool)
+    try:
+        return ToolSpec(tool.name, tool.description or interface.description, interface.schema)
+    except MCPUnavailable as outage:
+        outage.retries_of_tool = tool.retries
+        raise

@@ -24,6 +24,7 @@ from ..stored_outputs import stored_output
 from .children import offer_tools
 
 _IMAGE_PART = re.compile(r'"type": "(?:image_url|input_image)"')
+_IMAGE_OF_BYTES = '{"url": "data:image/'  # how the JSON of such an Image begins
 _DROPPED_IMAGE = {"type": "text", "text": "[An image that was too large to keep.]"}
 
 
@@ -86,7 +87,7 @@ async def ask_model(running: RunningJob, task: Task[Any], ctx: TaskContext) -> O
 
 
 def _refuse_images_as_text(text: str, owner: str) -> None:
-    if _IMAGE_PART.search(text) and '"image_url": ' in text:
+    if _IMAGE_OF_BYTES in text or (_IMAGE_PART.search(text) and '"image_url": ' in text):
         raise InvalidInput(
             f"the input of {owner} holds an image, which its model would get only as text. "
             'Pass it with images=, such as images=lambda ctx: [ctx.inputs["page"]].'

@@ -6,7 +6,7 @@ from ...queues.records import JobState, StoredError
 from ..backoff import backoff
 from ..definitions.ensemble import Ensemble
 from ..definitions.tool import Doer, details_of
-from ..errors import RetryLater, ToolError
+from ..errors import MCPUnavailable, RetryLater, ToolError
 from ..running.catalog import Definition
 from ..running.job import RunningJob
 from ..running.rewinding import RetryPoint, retry_point_of
@@ -22,7 +22,7 @@ _MESSAGE_SHOWN = 200  # Characters of an error in what a job is said to be waiti
 def outcome_of_failure(running: RunningJob, definition: Definition, error: BaseException) -> AwaitTimer | Finish:
     """The pause before the job's next attempt, or its end if it has none left."""
     point = _retry_point_for(running, definition, error)
-    rewind = Rewind(_cut_for(running, point), point.discard_completed)
+    rewind = Rewind(_cut_for(running, point), point.discard_completed, point.refused_receive)
     failures = running.attempt_state.get("failures", 0)
     running.attempt_state = {"failures": failures}
     if isinstance(error, RetryLater):
@@ -60,7 +60,7 @@ def _retries_for(definition: Definition, error: BaseException) -> int:
         return 0
     if isinstance(definition, Doer) and isinstance(error, ToolError) and retry_point_of(error):
         return 0  # To a doer, a child's exception is a ToolError, and those are never retried.
-    return definition.retries
+    return max(definition.retries, error.retries_of_tool if isinstance(error, MCPUnavailable) else 0)
 
 
 def _retry_point_for(running: RunningJob, definition: Definition, error: BaseException) -> RetryPoint:

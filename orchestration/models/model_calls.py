@@ -5,7 +5,7 @@ Nothing here knows what is sent, or how. The caller gives a function that does t
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...queues.commits import AwaitPermit, AwaitTimer, Pause
 from ...queues.durations import millis
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # How many in a row end an attempt. A server that fails may be down, while a 429 only asks for patience.
 SERVER_ERRORS = 6
-REFUSALS = 30
+RATE_LIMITS = 30
 # The wait after each, if the server asks for none.
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30
@@ -43,13 +43,31 @@ def choose_model(running: RunningJob, wanted: Model | Grade | None) -> Model:
     return model
 
 
+class _Tries:
+    """How a call has fared so far. It lives in the job's attempt state, since each try is a delivery of its own."""
+
+    def __init__(self, attempt_state: dict[str, Any]) -> None:
+        self._state = attempt_state
+        self.any_failed = "busy" in attempt_state
+        self.place: int = attempt_state.get("fallback", 0)  # that of the model whose turn it is, among the fallbacks
+        self.server_errors, self.rate_limits = attempt_state.get("busy", (0, 0))  # rounds that failed, and 429s
+
+    def save(self) -> None:
+        """Keep it for the next delivery."""
+        self._state["fallback"] = self.place
+        if self.any_failed:
+            self._state["busy"] = [self.server_errors, self.rate_limits]
+
+    def forget(self) -> None:
+        """The call is over."""
+        for name in ("fallback", "busy"):
+            self._state.pop(name, None)
+
+
 @dataclass(frozen=True)
 class ModelCall:
-    """How a job calls a model: which one, and under which limit of its own.
-
-    A delivery holds one permit, so it makes one try. Between tries, the job's attempt state has "fallback", which is
-    the place of the model whose turn it is, and "busy", which counts the rounds that failed and the 429s.
-    """
+    """How a job calls a model: which one, and under which limit of its own. A delivery holds one permit, so it makes
+    one try."""
 
     running: RunningJob
     model: Model
@@ -59,21 +77,22 @@ class ModelCall:
     @property
     def has_failed(self) -> bool:
         """Whether this call has been tried before."""
-        return "busy" in self.running.attempt_state
+        return _Tries(self.running.attempt_state).any_failed
 
     def attempt(self, input_tokens: int, send: Callable[[Model, Access], T]) -> T | Park:
         """Try the call, whose input is about so long. Returns what `send` does, or what to wait for first.
 
         `send` gets the model whose turn it is. It calls `charge`, and raises ModelBusy if another try may work.
         """
-        running, state, chain = self.running, self.running.attempt_state, chain_of(self.model)
-        place = state["fallback"] = min(state.get("fallback", 0), len(chain) - 1)
-        # The last has no breaker, since there is nowhere to go from it.
-        while place < len(chain) - 1 and running.broker.is_passed_over(running.lease, _name_in_fleet(chain[place])):
-            place = state["fallback"] = place + 1
+        running, tries, chain = self.running, _Tries(self.running.attempt_state), chain_of(self.model)
+        last = len(chain) - 1  # It has no breaker, since there is nowhere to go from it.
+        tries.place = min(tries.place, last)
+        while tries.place < last and running.broker.is_passed_over(running.lease, _name_in_fleet(chain[tries.place])):
+            tries.place += 1
+            tries.save()
             if running.job.lease and running.job.lease.has_permit:
                 return Park()  # The permit is for the model that was passed over, and the commit gives it back.
-        model, has_next = chain[place], place < len(chain) - 1
+        model, has_next = chain[tries.place], tries.place < last
         access = Access.of(model)
         prepare(access)
         at_model = replace(self, model=model)
@@ -86,13 +105,14 @@ class ModelCall:
             busy = _as_busy(error, has_next)
             self._tell_breaker(model, has_next, is_outage=busy is not None and busy.is_outage)
             if busy:
-                return self._move_on(busy) if busy.is_outage and has_next else self._wait_after(busy, need)
-            self._forget_tries()
+                tries.any_failed = True
+                return _move_on(tries, busy) if busy.is_outage and has_next else self._wait_after(tries, busy, need)
+            tries.forget()
             if isinstance(error, FinalOutage):
                 raise ModelError(str(error)) from None
             raise
         self._tell_breaker(model, has_next, is_outage=False)
-        self._forget_tries()
+        tries.forget()
         return result
 
     def charge(self, model: Model, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> None:
@@ -143,7 +163,7 @@ class ModelCall:
             of_model = gate if callable(model.api_key) and not own_key else self._for_tenant(key)
             limits.append(_with_amounts(of_model, model.rate_limit, tokens))
         by_key = {each.key: each for each in limits}
-        by_key.setdefault(gate.key, gate)
+        by_key.setdefault(gate.key, gate)  # Unless the model's own limit, which came last, is that gate.
         return list(by_key.values())
 
     def _for_tenant(self, key: str) -> Limit:
@@ -167,44 +187,39 @@ class ModelCall:
             f"may take {more}. Raise the budget, and retry the job."
         )
 
-    def _forget_tries(self) -> None:
-        for name in ("fallback", "busy"):
-            self.running.attempt_state.pop(name, None)
-
     def _tell_breaker(self, model: Model, has_breaker: bool, is_outage: bool) -> None:
         if has_breaker:
             self.running.broker.tell_breaker(self.running.lease, _name_in_fleet(model), is_outage)
 
-    def _move_on(self, outage: ModelBusy) -> Park:
-        """The next model takes the call at once, in a delivery of its own."""
-        state = self.running.attempt_state
-        state.setdefault("busy", [0, 0])
-        state["fallback"] += 1
-        return Park(AwaitTimer(0, f"a fallback, after: {outage}"))
-
-    def _wait_after(self, busy: ModelBusy, need: Need) -> Park:
+    def _wait_after(self, tries: _Tries, busy: ModelBusy, need: Need) -> Park:
         """What to wait for after a call that may work later. Raises ModelError if too many have failed."""
-        state = self.running.attempt_state
-        server_errors, refusals = state.pop("busy", (0, 0))
         if busy.limited:
-            refusals += 1
+            tries.rate_limits += 1
         else:
-            server_errors += 1
-        if server_errors >= SERVER_ERRORS or refusals >= REFUSALS:
+            tries.server_errors += 1
+        if tries.server_errors >= SERVER_ERRORS or tries.rate_limits >= RATE_LIMITS:
             kind = ModelUnavailable if busy.is_outage or busy.limited else ModelError
-            who = f"model {self.model.name!r}" + (" and its fallbacks" if state["fallback"] else "")
-            self._forget_tries()
-            raise kind(f"{who} failed {server_errors + refusals} times in a row: {busy}") from None
+            who = f"model {self.model.name!r}" + (" and its fallbacks" if tries.place else "")
+            tries.forget()
+            raise kind(f"{who} failed {tries.server_errors + tries.rate_limits} times in a row: {busy}") from None
         if busy.is_outage:
-            state["fallback"] = 0
-        state["busy"] = [server_errors, refusals]
+            tries.place = 0
+        tries.save()
         wait = busy.after
         if wait is None:
-            wait = backoff(refusals if busy.limited else server_errors, _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+            in_a_row = tries.rate_limits if busy.limited else tries.server_errors
+            wait = backoff(in_a_row, _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
         if not busy.limited:
             return Park(AwaitTimer(millis(wait), f"a retry, after: {busy}"))
         key = need.limits[-1].key
         return Park(AwaitPermit(need, f"the rate limit {key}", Pause(key, millis(wait))))
+
+
+def _move_on(tries: _Tries, outage: ModelBusy) -> Park:
+    """The next model takes the call at once, in a delivery of its own."""
+    tries.place += 1
+    tries.save()
+    return Park(AwaitTimer(0, f"a fallback, after: {outage}"))
 
 
 def _as_busy(error: ModelBusy | ModelError, has_fallback: bool) -> ModelBusy | None:

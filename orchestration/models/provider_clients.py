@@ -3,11 +3,12 @@
 import asyncio
 import ctypes
 import os
+import re
 import ssl
 import sys
 from base64 import b64encode
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _MOST_CONNECTIONS = 10_000  # Rate limits are what should bound calls, so this is only a backstop.
 CLIENTS_KEPT = 32  # Beyond these, idle clients are closed. To make one again costs a new connection.
+_NO_SECRET = re.compile(r"(version|beta|title|referer|user-agent)$", re.IGNORECASE)
 _DIGEST_ROUNDS, _DIGEST_BYTES, _DIGESTS_KEPT = 20_000, 6, 4096  # A few milliseconds, once for each key.
 
 
@@ -40,7 +42,7 @@ class Access:
     @classmethod
     def of(cls, model: Model) -> "Access":
         """What a model was given, or else what the environment says. A key that is a function is called here."""
-        headers = tuple(map(str, params_of(model).get("extra_headers", {}).values()))
+        headers = tuple(secret_values(params_of(model).get("extra_headers", {})))
         access = cls(url_of(model).strip(), _key_of(model).strip(), headers)
         known_keys.note(access.secrets)
         return access
@@ -63,13 +65,29 @@ class Access:
         """All that must be kept out of an error."""
         url = urlsplit(self.url)
         login = [url.username or "", url.password or ""]
-        return [self.key, *self.headers, self.basic, *login, *map(unquote, login), *dict(parse_qsl(url.query)).values()]
+        return [
+            self.key,
+            *self.headers,
+            self.basic,
+            *login,
+            *map(unquote, login),
+            *secret_values(dict(parse_qsl(url.query))),
+        ]
+
+
+def secret_values(named: Mapping[str, object]) -> list[str]:
+    """Those of some headers or parameters of a query that may be keys, which is all but a few that are well known."""
+    return [str(value) for name, value in named.items() if not _NO_SECRET.search(name)]
 
 
 def _key_of(model: Model) -> str:
     if not callable(model.api_key):
         return model.api_key or os.environ.get("OPENAI_API_KEY", "")
-    key = call(model.api_key)
+    try:
+        key = call(model.api_key)
+    except Exception as error:
+        error.add_note(f"The api_key function of model {model.name!r} raised this.")
+        raise
     if not (isinstance(key, str) and key.strip()):
         # The environment's key is no stand-in: it would have one account pay for another's calls.
         found = "no key" if key is None or isinstance(key, str) else f"a {type(key).__name__}"

@@ -63,13 +63,15 @@ def from_status(
     if _FILTERED.search(clues):
         return ModelRefusal(f"the provider's content filter refused the request. {said}")
     if status == 401 or _BAD_KEY.search(clues):
-        return ModelError(f"the API key was refused. Set a valid one in OPENAI_API_KEY or api_key. {said}")
+        return ModelError(f"the API key was refused. Give a valid api_key, or else set OPENAI_API_KEY. {said}")
     if status in (400, 404) and _RESPONSES_ONLY.search(clues) and not is_of_responses:
         return NeedsResponses(f'the model needs the Responses API. Give it api="responses". {said}')
     if status == 404 or _UNKNOWN.search(clues):
         return ModelError(
             "the server does not know this model. "
-            f"Check the model's name, and base_url, which usually ends in /v1. {said}"
+            "Check the model's name, and base_url, which usually ends in /v1. "
+            + ('If the server has no Responses API, give api="chat". ' if is_of_responses else "")
+            + said
         )
     if status == 403:
         return ModelError(f"access was denied. Check that the API key may use this model. {said}")

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 _OPENING, _CLOSING = "<think>", "</think>"
+# A tag that stands in a sentence as a word does, between spaces or quotes and punctuation, is only being mentioned.
+_END_OF_REASONING = re.compile(rf"""(?<![ "'`(]){_CLOSING}|{_CLOSING}(?![ "'`).,:;?!\\])""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HALF_AT_END = re.compile("[\ud800-\udbff]\\Z")
 
@@ -30,16 +32,19 @@ def answer_in(text: str) -> str:
     if is_only_reasoning(text):
         return ""
     before, closing, after = text.partition(_CLOSING)
-    is_reasoning = before.lstrip().startswith(_OPENING) or (closing and not _only_mentions_tag(text, before))
-    return after.lstrip() if is_reasoning else text
+    if closing and before.lstrip().startswith(_OPENING):
+        return after.lstrip()
+    ending = _END_OF_REASONING.search(text)
+    if ending is None or _OPENING in text[: ending.start()] or _is_json(text):
+        return text
+    return text[ending.end() :].lstrip()
 
 
-def _only_mentions_tag(text: str, before: str) -> bool:
+def _is_json(text: str) -> bool:
     with suppress(ValueError, RecursionError):
         json.loads(text)
         return True
-    quotes_it = before.endswith("`") and not before.endswith("```")
-    return quotes_it or _OPENING in before
+    return False
 
 
 def answer_so_far(text: str) -> str:

@@ -12,10 +12,11 @@ from ...queues.records import Kind, StoredJob
 from ..caches import BoundedCache
 from ..definitions import registry
 from ..definitions.ensemble import Ensemble, is_made_in_doer, plan_of, refs_of, summary_of
+from ..definitions.interface import Interface
 from ..definitions.model import Grade, Model, Models, pick
 from ..definitions.network_task import NetworkTask, target_of
 from ..definitions.task import Task
-from ..definitions.tool import Tool, original_of
+from ..definitions.tool import Tool, details_of, original_of
 from ..errors import NotFound
 from ..trails.keeping import Keeping
 
@@ -72,6 +73,10 @@ class Catalog:
         if not isinstance(tool, NetworkTask):
             return Kind.TOOL
         return Kind.REMOTE if target_of(tool).client else Kind.SHARE
+
+    def interface_of(self, tool: Tool[..., Any]) -> Interface:
+        """What a model is told of a tool."""
+        return details_of(tool).interface
 
     def admit(self, ensemble: Ensemble) -> None:
         """A doer is about to submit this ensemble. In a fleet, it has workers of its own."""

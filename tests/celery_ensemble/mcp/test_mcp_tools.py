@@ -184,7 +184,7 @@ def test_a_server_at_a_url_gets_its_headers_and_may_restart_between_calls(caplog
         first = server.tool("pid").run()
         with pytest.raises(MCPUnavailable, match=r"refused access \(401\)"):
             stranger.tool_names()
-    with pytest.raises(ToolError, match="MCPUnavailable"):
+    with pytest.raises(MCPUnavailable):
         server.tool("pid").run()
     with listening(port):
         assert server.tool("pid").run() != first
@@ -210,3 +210,32 @@ def test_a_wrong_definition_is_refused_without_its_secret(options, complaint):
     with pytest.raises(DefinitionError, match=complaint) as refusal:
         MCPServer(**options)
     assert KEY not in str(refusal.value)
+
+
+def test_a_tool_that_is_replaced_needs_no_server_even_to_be_offered_to_a_model():
+    absent = MCPServer(command=["no-such-program"])
+    desk = Ensemble("desk", [Task("Add", tools=[absent.tool("sum")])])
+    model = ScriptedModel([ToolCall("sum", a=1, b=2), "Three."])
+    with fleet(desk, model=model, replace={"sum": lambda a, b: a + b}) as test:
+        assert test.client.submit("desk").result().raw == "Three."
+    assert model.requests[1].messages[-1]["content"] == "3"
+
+
+def test_a_server_that_is_down_gets_the_tools_retries_from_a_task_that_offers_it_and_is_caught_by_type():
+    down = MCPServer(command=["no-such-program"]).tool("lookup", retries=2)
+
+    @doer
+    async def careful(ctx) -> str:
+        try:
+            return await ctx.submit(down)
+        except MCPUnavailable:
+            return "later"
+
+    desk = Ensemble("desk", [Task("Look", tools=[down])], shares={"careful": careful})
+    with fleet(desk, model=ScriptedModel([])) as test:
+        run, share = test.client.submit("desk"), test.client.submit("desk", "careful")
+        for _ in range(3):
+            test.drain()
+            test.advance(60)
+        assert "MCPUnavailable" in run.response(0).error
+        assert (run.record().children[0].attempts, share.result(0).raw) == (3, "later")

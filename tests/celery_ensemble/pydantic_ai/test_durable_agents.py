@@ -35,7 +35,7 @@ from celery_ensemble import (
     job_info,
 )
 from celery_ensemble.pydantic_ai import Durability, durable, steps
-from celery_ensemble.testing import fleet
+from celery_ensemble.testing import ScriptedModel, ToolCall, fleet
 from tests.support.provider import Answer, Failure, FakeProvider
 
 
@@ -330,6 +330,7 @@ def test_a_call_that_requires_approval_waits_for_a_review(decision, told):
         assert (review.prompt, review.text) == ("May the agent call pay?", '{"amount":90}')
         test.client.decide(review.id, decision)
         assert (job.result().raw, model.told(), len(model.asked)) == ("Done.", [told], 2)
+        assert [event for event in job.events() if event.type.endswith("warning")] == []
 
 
 def test_the_tools_of_a_dynamic_toolset_are_called_once():
@@ -360,3 +361,12 @@ def test_a_wrong_definition_names_its_remedy():
         durable(agent_of(Script()), price=(1, 2))
     with pytest.raises(DefinitionError, match="has the parameter 'prompt'"):
         durable(agent_of(Script()), deps=lambda prompt: None)
+
+
+def test_a_fleets_model_stands_in_for_that_of_the_agent():
+    own, scripted = Script("Not me."), ScriptedModel([ToolCall("total", order=7), "It cost 70."])
+    agent = agent_of(own)
+    agent.tool_plain(name="total")(lambda order: order * 10)
+    with fleet(Ensemble("desk", shares={"ask": durable(agent)}), model=scripted) as test:
+        assert test.client.submit("desk", "ask", "Order 7?").result().raw == "It cost 70."
+    assert (own.asked, scripted.requests[1].messages[-1]["content"]) == ([], "70")

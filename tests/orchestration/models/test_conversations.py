@@ -154,3 +154,8 @@ def test_messages_keep_their_images_unless_those_make_them_too_large(monkeypatch
     assert kept() == [PHOTO, SCAN.url]
     monkeypatch.setattr(model_tasks, "MAX_BYTES", len(SCAN.url))
     assert kept() == [PHOTO]
+
+
+def test_an_image_of_bytes_is_refused_as_the_text_of_a_prompt():
+    with pytest.raises(TaskExecutionError, match="Pass it with images="):
+        run(Task("See {page}"), inputs={"page": Image.from_bytes(b"PNG", "image/png")}, model=ScriptedModel([]))

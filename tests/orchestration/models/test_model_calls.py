@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from celery_ensemble import Ensemble, Grade, Model, RateLimit, Task, TaskExecutionError, quick_question
-from celery_ensemble.orchestration.models.model_calls import REFUSALS, SERVER_ERRORS
+from celery_ensemble.orchestration.models.model_calls import RATE_LIMITS, SERVER_ERRORS
 from celery_ensemble.testing import ScriptedModel, fleet
 from tests.support.models import ask, asker, held
 from tests.support.provider import Answer, Failure
@@ -52,7 +52,7 @@ def test_a_models_timeout_is_tried_again(server):
 
 
 @pytest.mark.parametrize(
-    ("status", "retries", "calls"), [(500, 0, SERVER_ERRORS), (500, 1, 2 * SERVER_ERRORS), (429, 0, REFUSALS)]
+    ("status", "retries", "calls"), [(500, 0, SERVER_ERRORS), (500, 1, 2 * SERVER_ERRORS), (429, 0, RATE_LIMITS)]
 )
 def test_a_server_that_never_recovers_fails_the_task(server, model, status, retries, calls):
     server.reply = [Failure(status, "Not now.")]

@@ -18,6 +18,7 @@ from celery_ensemble.orchestration.definitions.model import Model
 from celery_ensemble.orchestration.errors import ModelError
 from celery_ensemble.orchestration.models import provider
 from celery_ensemble.orchestration.models.prompts import ModelBusy, Prompt, Reply, ToolSpec
+from celery_ensemble.orchestration.models.provider_clients import Access
 from celery_ensemble.orchestration.models.token_counts import estimate_tokens
 from tests.support.provider import Answer, Failure, FakeProvider, Raw
 
@@ -333,3 +334,14 @@ def test_fake_provider_enforces_its_limits_as_a_process(ask, limit):
             process.terminate()
     assert 30 < caught.value.after <= 60
     assert (stats["accepted"], stats["refused"], stats["tokens"]) == (2, 1, 20)
+
+
+def test_a_version_or_a_title_is_not_taken_for_a_secret():
+    headers = {"X-Title": "Acme Support", "X-Token": "made-up-token"}
+    model = Model(
+        "m", base_url="http://127.0.0.1:1/v1?api-version=2024-10-21&sig=made-up-sig", params={"extra_headers": headers}
+    )
+    assert {*Access.of(model).secrets} & {*headers.values(), "2024-10-21", "made-up-sig"} == {
+        "made-up-token",
+        "made-up-sig",
+    }

@@ -96,6 +96,9 @@ def test_tokens_that_are_only_in_the_total_count_against_a_budget(server):
         ('```json\n{"refund": 500}\n```</think>{"refund": 20}', '{"refund": 20}'),
         ("<think>Hm.</think>Close it with </think>.", "Close it with </think>."),
         ('{"tag": "</think>"}', '{"tag": "</think>"}'),
+        ('Use text.split("</think>")[-1].', 'Use text.split("</think>")[-1].'),
+        ("Split on </think> and keep the rest.", "Split on </think> and keep the rest."),
+        ('Is it "</think>"? No.</think>Yes', "Yes"),
         ("End it with `</think>`.", "End it with `</think>`."),
         ("It goes between <think> and </think>.", "It goes between <think> and </think>."),
         ("  Plain  ", "  Plain  "),
@@ -113,7 +116,7 @@ def test_a_stream_shows_no_marked_reasoning_and_no_half_of_a_character():
 def test_a_stream_restarts_when_its_text_turns_out_to_have_been_reasoning(server):
     heard = []
     server.reply = [
-        Answer("Perhaps 500 </think> 20", hold=lambda: streams(heard) != [(False, "Perhaps 500")], hold_after=2)
+        Answer("Perhaps 500 </think>\n20", hold=lambda: streams(heard) != [(False, "Perhaps 500")], hold_after=2)
     ]
     model = Model("m", base_url=server.url)
     with fleet(Ensemble("desk", [Task("Go", stream=True)], model=model, listeners=[heard.append])) as test:
@@ -294,7 +297,12 @@ def test_faults_of_the_responses_api_are_told_apart(call, step, kind, words):
 
 @pytest.mark.parametrize(
     ("settings", "words"),
-    [({"api": "rest"}, '"chat" or'), ({"api_key": 7}, "a function"), ({"fallback": ["other"]}, "Give models")],
+    [
+        ({"api": "rest"}, '"chat" or'),
+        ({"api_key": 7}, "a function"),
+        ({"api_key": lambda tenant: ""}, "job_info"),
+        ({"fallback": ["other"]}, "Give models"),
+    ],
 )
 def test_bad_settings_are_refused_where_the_model_is_defined(settings, words):
     with pytest.raises(DefinitionError, match=words):
