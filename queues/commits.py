@@ -41,6 +41,7 @@ class Rewind:
 
     length: int
     discard_completed: bool = False  # that attempt repeats even the children that had completed
+    refused_receive: int | None = None  # the number of a child whose signal did not fit; that attempt waits for another
 
 
 @dataclass(slots=True)

@@ -32,6 +32,7 @@ from ..results import EnsembleOutput, ToolResult
 from ..running import patches, races, reviews
 from ..running.job import RunningJob
 from ..running.journal import Child
+from ..running.rewinding import RetryPoint, with_retry_point
 from ..stored_errors import store_error
 from ..stored_outputs import value_of
 from .children import submit_canvas, submit_task, submit_tool
@@ -164,7 +165,7 @@ class DoerContext:
             call.delay = millis(limit)
             call.timeout_error = store_error(WaitTimeout(f"the signal {name!r} did not come within {limit:g} s"))
         child = Child(NewJob(call), is_apart=True)
-        return Handle(self._running, child, lambda output: _signal_value(output, name, type))
+        return Handle(self._running, child, lambda output: _signal_value(output, child, type))
 
     async def review(self, review: Review, text: str) -> str:
         """Returns the text as it was approved or edited. A rejection raises ReviewRejected."""
@@ -242,11 +243,12 @@ def _check_signal_type(wanted: Any) -> None:
         ) from None
 
 
-def _signal_value(output: Output, name: str, wanted: Any) -> Any:
+def _signal_value(output: Output, receive: Child, wanted: Any) -> Any:
     try:
         return value_of(output, wanted)
     except ValidationError as error:
-        raise InvalidInput(f"the signal {name!r} does not fit: {structured.explain(error)}") from None
+        misfit = InvalidInput(f"the signal {receive.asked.call.name!r} does not fit: {structured.explain(error)}")
+        raise with_retry_point(misfit, RetryPoint(receive.step_start, refused_receive=receive.asked.number)) from None
 
 
 class _DoerDecorator(Protocol):

@@ -18,6 +18,7 @@ class RetryPoint:
     position: int
     child_error: StoredError | None = None  # the failure of a child, which the exception stands for
     discard_completed: bool = False  # the retry repeats even the children that had completed
+    refused_receive: int | None = None  # see Rewind
 
 
 def with_retry_point(error: E, point: RetryPoint) -> E:

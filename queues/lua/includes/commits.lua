@@ -125,6 +125,8 @@ local function record(job, commit)
     job.life = job.life or {}
     job.life.patches = commit.patches
   end
+  local refused = outcome.rewind and outcome.rewind.refused_receive
+  if refused then require('doers/signals').refuse(Records.child(job, refused)) end
   if outcome.kind ~= 'finish' then return go_on(job, outcome, commit.attempt_state) end
   if outcome.output then Records.write(job.id, 'out', Arguments.text(outcome.output)) end
   mark_rewind(job, outcome.rewind)

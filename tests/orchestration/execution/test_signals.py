@@ -239,3 +239,25 @@ def test_the_timeouts_of_receives_that_are_gathered_run_side_by_side():
         test.advance(HOUR + 1)
         test.drain()
         assert job.result(0).parsed == ["WaitTimeout", "WaitTimeout", "int"]
+
+
+@pytest.mark.parametrize("has_undo", [False, True])
+@pytest.mark.parametrize("is_raced", [False, True])
+def test_a_retry_after_a_signal_that_did_not_fit_waits_for_another(has_undo, is_raced):
+    @doer
+    async def order(ctx) -> list:
+        step = ctx.submit(do, "a")
+        await (step.undo_with(undo) if has_undo else step)
+        first, second = await ctx.receive("n", int), ctx.receive("n", int)
+        if is_raced:
+            await ctx.first([second, ctx.timer(HOUR)])
+        return [first, await second]
+
+    with serving(order) as (test, job):
+        job.send("n", 1), job.send("n", "two")
+        assert "the signal 'n' does not fit" in job.response(10).error
+        job.retry()
+        test.drain()
+        job.send("n", 2)
+        assert job.result(10).parsed == [1, 2]
+        assert done == (["a", "undo a", "a"] if has_undo else ["a"])

@@ -93,6 +93,19 @@ function Signals.erase(job, number)
   Records.write(Ids.root(job.id), 'signal-value:' .. number, nil)
 end
 
+-- The signal that a receive took did not fit, and that ended its doer's attempt. So the signal is gone, and the receive
+-- counts as failed, which has the next attempt wait again.
+function Signals.refuse(receive)
+  if receive.state ~= 'COMPLETED' then return end
+  local root_id, number = Ids.root(receive.id), receive.history.arrival[3]
+  write(root_id, number, nil)
+  Records.write(root_id, 'signal-value:' .. number, nil)
+  Records.write(receive.id, 'out', nil)
+  receive.state = 'FAILED'
+  receive.error = { type = 'InvalidInput', message = "the signal '" .. receive.call.name .. "' did not fit" }
+  Records.save(receive)
+end
+
 -- Races listen for the signals that their receives would take, and are offered them in the order in which they began.
 function Signals.listen(race, name)
   LinkedLists.insert(Ids.root(race.id), 'listeners:' .. name, race.id)
