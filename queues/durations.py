@@ -7,6 +7,7 @@ from .errors import DefinitionError
 
 Duration = timedelta | float
 LONGEST = 100 * 365 * 86400
+LIKE_A_TIMESTAMP = 1e9  # As a duration, this would be over 30 years.
 
 
 def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, TypeAdapter
 
-from .durations import LONGEST, Duration, millis
+from .durations import LIKE_A_TIMESTAMP, LONGEST, Duration, millis
 from .errors import InvalidRequest
 from .labels import check_tags, check_tenant, check_text, tags_of
 from .records import FINISHED, JobState, StoredJob
@@ -44,6 +44,8 @@ class Search:
             check_tenant(self.tenant)
         if self.ensemble is not None:
             check_text(self.ensemble, "the ensemble")
+        if isinstance(self.error, type):
+            raise InvalidRequest(f"the error's type is a class. Give its name, {self.error.__name__!r}.")
         if self.error is not None:
             check_text(self.error, "the error's type", shortest=0)
         if self.failed_task is not None:
@@ -97,6 +99,8 @@ def _check_moment(given: object, name: str) -> None:
     if given is None or (isinstance(given, datetime) and given.utcoffset() is not None):
         return
     ago = given.total_seconds() if isinstance(given, timedelta) else given
+    if isinstance(given, int | float) and given >= LIKE_A_TIMESTAMP:
+        raise InvalidRequest(f"{name} is {given!r}, which looks like a timestamp. Give a time, or how long ago.")
     if isinstance(ago, bool) or not (isinstance(ago, int | float) and 0 <= ago <= LONGEST):
         raise InvalidRequest(
             f"{name} is {given!a:.80}. Give a datetime with a time zone, or how long ago, up to 100 years."
@@ -119,7 +123,8 @@ class Row(NamedTuple):
 class Sweep(StrEnum):
     """One walk through the requests that match. A request that changes its state moves to the newest end."""
 
-    FIRST = "first"  # what the call does first: a listing goes from the newest, and a change from the oldest
+    FIRST = "first"  # a change's walk from the oldest; a cursor that has not been used yet has this too
+    NEWEST_FIRST = "newest"  # a listing's walk
     CHANGED = "changed"  # a listing's walk towards the newest, through those that have changed since it began
     DELEGATIONS = "delegations"  # a cancellation's second walk, for those whose callers it did not cancel
 

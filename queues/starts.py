@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Any, get_args
 
-from .durations import LONGEST, Duration, millis, seconds
+from .durations import LIKE_A_TIMESTAMP, LONGEST, Duration, millis, seconds
 from .errors import DefinitionError, InvalidRequest
 from .key_templates import Arguments, check_key, fill_key
 from .records import Call
@@ -15,7 +15,6 @@ from .start_records import UniqueRule, WhenBusy
 StartAt = datetime | Duration
 
 _DURATIONS = ("debounce", "max_wait", "keep")
-_LIKE_A_TIMESTAMP = 1e9  # As seconds from now, this would be over 30 years.
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def check_start(start_at: StartAt) -> None:
     """Refuse a `start_at` that is neither an aware datetime nor a duration."""
     if not isinstance(start_at, datetime | timedelta | int | float):
         raise InvalidRequest(f"start_at is {start_at!a:.80}. Give a datetime, a timedelta or a number of seconds.")
-    if isinstance(start_at, int | float) and start_at >= _LIKE_A_TIMESTAMP:
+    if isinstance(start_at, int | float) and start_at >= LIKE_A_TIMESTAMP:
         raise InvalidRequest(
             f"start_at is {start_at!r}, which looks like a timestamp. A number is seconds from now. Give a datetime."
         )

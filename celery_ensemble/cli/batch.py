@@ -11,12 +11,13 @@ from typing import Any
 from ..client.blocking import Client
 from ..client.broker_link import BrokerLink
 from ..client.link import Link
+from ..monitoring.phrases import counted
 from ..queues.errors import InvalidRequest, QueueFull
 from ..queues.operations.caller import BATCH_ITEMS
 from ..queues.payloads import dump, fingerprint
 from ..queues.records import FINISHED, JobState
 from ..queues.requests import WorkRequest, new_request
-from .display import counted, one_line, say, show, show_json
+from .display import one_line, say, show, show_json
 from .exits import Exit, leave
 from .meter import Meter
 from .outcomes import Wait, outcome

@@ -116,8 +116,3 @@ def span(seconds: float | None) -> str | None:
 def ago(moment: datetime) -> str:
     """Say how long ago a moment was."""
     return f"{span((datetime.now(UTC) - moment).total_seconds())} ago"
-
-
-def counted(number: int, noun: str) -> str:
-    """Put a number before a noun, which is plural unless the number is 1."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from ..monitoring import inspection
 from ..monitoring.inspection import Overview, QueueInfo, level_name
+from ..monitoring.phrases import counted
 from ..queues.adapters.result_store import RESPONSES
 from ..queues.figures import SpoiledKey, WorkerInfo
 from ..queues.operations.header_operations import AbandonedChord
@@ -20,7 +21,7 @@ from ..queues.payloads import fingerprint
 from ..queues.priority import QueueSettings
 from ..queues.requests import WEBHOOKS
 from ..queues.stores.redis_store import RedisStore
-from .display import counted, show_json, show_table, span
+from .display import show_json, show_table, span
 from .exits import Exit, leave
 from .options import broker_option, json_option, open_redis, store_of
 
@@ -156,11 +157,14 @@ def _queues(seen: Overview, workers: Sequence[WorkerInfo]) -> Iterator[Finding]:
                 waiting = f"{counted(unfinished, 'webhook')} to send."
                 yield Finding("workers", "warning", f"{waiting} If that lasts, run `ensemble gateway --webhook-host`.")
             continue
+        otherwise = f"check the name and run `ensemble purge {queue.name}`"
+        if not unfinished and any(queue.jobs.values()):
+            otherwise = "leave it, and it is forgotten when its finished jobs expire"
         yield Finding(
             "workers",
             "problem" if unfinished else "warning",
             f"No worker serves the queue {queue.name!r}, which has {unfinished or 'nothing'} waiting. "
-            f"Start one with -Q {queue.name}, or check the name and run `ensemble purge {queue.name}`. "
+            f"Start one with -Q {queue.name}, or {otherwise}. "
             "Workers that are not attached are not seen here.",
         )
     if workers and all(queue.name == WEBHOOKS for queue in idle):

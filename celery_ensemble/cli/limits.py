@@ -6,7 +6,8 @@ import click
 
 from ..monitoring import inspection
 from ..monitoring.inspection import LimitInfo
-from .display import counted, one_line, say, show_json, show_table, span
+from ..monitoring.phrases import allowance
+from .display import one_line, say, show_json, show_table, span
 from .options import broker_option, json_option, open_redis, paged, text
 
 
@@ -32,15 +33,9 @@ def show_limits(found: Sequence[LimitInfo], if_empty: str = "") -> None:
 
 
 def _row(limit: LimitInfo) -> list[object]:
-    rates = {"request": limit.requests, "token": limit.tokens}
-    allows = [
-        f"{counted(round(amount), what)} in {span(limit.per_seconds)}" for what, amount in rates.items() if amount
-    ]
-    if limit.concurrent:
-        allows.append(f"{limit.concurrent} at once")
     return [
         one_line(limit.key),
-        ", ".join(allows) or None,
+        allowance(limit, span(limit.per_seconds)) or None,
         limit.in_flight,
         limit.waiting,
         span(limit.paused_seconds or None),

@@ -3,7 +3,8 @@
 import click
 
 from ..monitoring import backlog
-from .display import ago, counted, one_line, say, show, show_json, show_table
+from ..monitoring.phrases import counted
+from .display import ago, one_line, say, show, show_json, show_table
 from .exits import Exit, leave
 from .options import broker_option, json_option, open_redis, paged, text
 

@@ -9,13 +9,14 @@ from itertools import count
 import click
 from celery.app.utils import find_app
 
+from ..monitoring.phrases import counted
 from ..orchestration.execution.replay_checks import problem_of, unfinished_jobs
 from ..orchestration.running.catalog import Catalog
 from ..queues.broker import Broker
 from ..queues.errors import DefinitionError
 from ..queues.records import FINISHED, JobState
 from ..workers.celery.attachment import Attachment, attachment_of
-from .display import counted, say, show, show_json
+from .display import say, show, show_json
 from .exits import Exit, leave
 from .options import broker_option, is_broker_given, json_option, open_redis
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
+from ..client import typed_text
 from ..client.found import steps
 from ..client.link import Link
 from ..client.searching import LONGEST_PAGE, Change
-from ..client.typed_text import start_time, tag
+from ..client.typed_text import time_or_duration
+from ..monitoring.phrases import counted
 from ..orchestration.job_summaries import JobSummary
 from ..queues.records import JobState
 from ..queues.searches import Search
-from .display import ago, counted, one_line, say, show, show_json, show_table
+from .display import ago, one_line, say, show, show_json, show_table
 from .exits import Exit, leave
 from .meter import Meter
 from .options import broker_option, json_option, open_link, paged, text
@@ -23,15 +25,27 @@ Command = Callable[..., None]
 _LONGEST_ERROR, _LONGEST_TENANT = 100, 40  # In the list of jobs, whose other columns are wide.
 _WHEN = "A duration ago, such as 2h, or a time with a zone."
 
-ensemble_option = click.option("--ensemble", type=text, metavar="NAME", help="Only this ensemble's.")
+
+def _only_one(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
+    if len(set(given)) > 1:
+        raise click.UsageError(f"{option.opts[0]} is given twice, and a search takes one. Search for each in turn.")
+    return given[0] if given else None
+
+
+def _filter(name: str, **settings: Any) -> Callable[[Command], Command]:
+    """Click would keep only the last of several."""
+    return click.option(name, multiple=True, callback=_only_one, **settings)
+
+
+ensemble_option = _filter("--ensemble", type=text, metavar="NAME", help="Only this ensemble's.")
 _FILTERS = (
     ensemble_option,
-    click.option("--state", type=click.Choice(JobState, case_sensitive=False)),
-    click.option("--tenant", type=text, metavar="NAME", help="Only this tenant's."),
-    click.option("--tag", "tags", type=tag, multiple=True, metavar="KEY=VALUE", help="With this tag. Repeat for more."),
-    click.option("--since", type=start_time, metavar="WHEN", help=f"Came into its state then or later. {_WHEN}"),
-    click.option("--until", type=start_time, metavar="WHEN", help="Came into its state before then."),
-    click.option("--error", type=text, metavar="TYPE", help="Ended with this exception, such as ConnectionError."),
+    _filter("--state", type=click.Choice(JobState, case_sensitive=False)),
+    _filter("--tenant", type=text, metavar="NAME", help="Only this tenant's."),
+    click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="With this tag. Repeat for more."),
+    _filter("--since", type=time_or_duration, metavar="WHEN", help=f"Came into its state then or later. {_WHEN}"),
+    _filter("--until", type=time_or_duration, metavar="WHEN", help="Came into its state before then."),
+    _filter("--error", type=text, metavar="TYPE", help="Ended with this exception, such as ConnectionError."),
 )
 
 
@@ -39,15 +53,18 @@ def filters(command: Command) -> Command:
     """Give a command the filters, which it gets as one `search`."""
 
     @wraps(command)
-    def with_search(tags: Sequence[tuple[str, str]], **options: Any) -> None:
-        if len(dict(tags)) < len(set(tags)):
-            raise click.UsageError("One --tag is given two values, and a job has only one. Search for each in turn.")
+    def with_search(tags: Sequence[str], **options: Any) -> None:
+        try:
+            wanted_tags = typed_text.tags(tags)
+        except ValueError as fault:
+            raise click.UsageError(str(fault)) from None
         given = {name: options.pop(name) for name in ("ensemble", "state", "tenant", "since", "until", "error")}
-        command(search=Search(tags=dict(tags), **given), **options)
+        command(search=Search(tags=wanted_tags, **given), **options)
 
+    with_options: Command = with_search
     for option in reversed(_FILTERS):
-        with_search = option(with_search)
-    return with_search
+        with_options = option(with_options)
+    return with_options
 
 
 def job_or_filters(command: Command) -> Command:
@@ -115,7 +132,7 @@ def change_all(search: Search, what: Change, yes: bool, as_json: bool) -> None:
     verb, done = ("Retry", "Retried") if what is Change.RETRY else ("Cancel", "Cancelled")
     link = open_link()
     count = link.count(search)
-    by_state = {state: number for state, number in count.by_state.items() if what.applies_to(state)}
+    by_state = what.among(count.by_state)
     matched, changed, skipped = sum(by_state.values()), 0, 0
     if matched:
         states = ", ".join(f"{number:,} {state}" for state, number in by_state.items())
@@ -135,10 +152,5 @@ def change_all(search: Search, what: Change, yes: bool, as_json: bool) -> None:
     if as_json:
         return show_json({"matched": matched, "changed": changed, "skipped": skipped})
     show(f"{done} {counted(changed, 'job')}")
-    if skipped and what is Change.RETRY:
-        say(
-            f"Skipped {skipped:,}. A delegation, whose id has a ~, is retried only with the request above it, and a "
-            "unique job only while its key is free."
-        )
-    elif skipped:
-        say(f"Skipped {skipped:,}, whose state changed meanwhile.")
+    if skipped:
+        say(what.say_skipped(skipped))

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 
 from ..client.blocking import Client
-from ..client.typed_text import duration, start_time, tag
+from ..client.typed_text import duration, tag, time_or_duration
 from ..queues.errors import InvalidRequest
 from ..queues.priority import Priority
 from ..queues.requests import WorkRequest, check_name
@@ -33,7 +33,7 @@ from .results_file import check_output
 @click.option("--deadline", type=duration, metavar="DURATION", help="Cancel a job that is not done by then.")
 @click.option("--tenant", type=text, metavar="NAME", help="Whom the work is for.")
 @click.option("--tag", "tags", type=tag, multiple=True, metavar="KEY=VALUE", help="A label. It may be repeated.")
-@click.option("--start-at", type=start_time, metavar="WHEN", help="A duration from now, or a time with a zone.")
+@click.option("--start-at", type=time_or_duration, metavar="WHEN", help="A duration from now, or a time with a zone.")
 @click.option("--unique", "key", type=text, metavar="KEY", help="Run no two jobs of this key at once.")
 @click.option("--when-busy", type=click.Choice(get_args(WhenBusy)), help="With --unique. The default is queue.")
 @click.option("--debounce", type=duration, metavar="DURATION", help="With --unique: start after so long a quiet.")

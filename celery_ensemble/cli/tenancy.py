@@ -6,11 +6,12 @@ from typing import Literal
 
 import click
 
+from ..monitoring.phrases import counted
 from ..queues.budgets import Budget
 from ..queues.labels import check_tenant
 from ..queues.tenants import UNCHANGED, Paused, Tenant, TenantSettings, Unchanged
 from ..queues.usage import DailyUsage, UsageFilter
-from .display import counted, fields_of, say, show_json, show_table
+from .display import fields_of, say, show_json, show_table
 from .options import F, broker_option, json_option, open_link, text
 
 
@@ -70,7 +71,7 @@ def tenants(
     show_table(
         ["Tenant", "Weight", "Capacity", "Budget", "Waiting", "Running", "Paused"],
         map(_row, found),
-        f"{whom} settings, pause or work.",
+        f"{whom} settings, pause, or queued or running step.",
     )
 
 

@@ -6,7 +6,8 @@ from textwrap import indent
 import click
 
 from ..client.turns import Turn, turns
-from .display import counted, say, show, show_json, span
+from ..monitoring.phrases import counted
+from .display import say, show, show_json, span
 from .options import broker_option, job_argument, json_option, open_link
 
 # Every line of users' text has a margin, so that none can pass for a heading of ours.

@@ -31,6 +31,19 @@ class Change(StrEnum):
         """Whether it changes a request in that state."""
         return state in ENDED_BADLY if self is Change.RETRY else state not in FINISHED
 
+    def among(self, by_state: Mapping[JobState, int]) -> dict[JobState, int]:
+        """Those of some counts that it would change."""
+        return {state: number for state, number in by_state.items() if self.applies_to(state)}
+
+    def say_skipped(self, skipped: int) -> str:
+        """Why it may have left some requests as they were."""
+        if self is not Change.RETRY:
+            return f"Skipped {skipped:,}, whose state changed meanwhile."
+        return (
+            f"Skipped {skipped:,}. A delegation, whose id has a ~, is retried only with the request above it, a unique "
+            "job only while its key is free, and a job whose undo failed never."
+        )
+
 
 @dataclass(frozen=True)
 class JobPage:
@@ -78,7 +91,8 @@ def page(broker: Broker, search: Search, cursor: str | None = None, limit: int =
     found = broker.search_rows(opened, place.after, oldest_first=of_changed, piece=skip + limit + 1)
     rows = list(islice(found, skip, skip + limit + 1))  # The one more shows whether there is a next page.
     jobs = [summary_of(job) for _, job in broker.matching(opened, rows[:limit]) if job.history.created <= place.began]
-    following = str(place._replace(after=rows[limit - 1])) if rows[limit:] else None
+    sweep = Sweep.CHANGED if of_changed else Sweep.NEWEST_FIRST
+    following = str(Cursor(place.began, sweep, rows[limit - 1])) if rows[limit:] else None
     return JobPage(jobs, following, str(Cursor(place.began, Sweep.CHANGED)))
 
 
@@ -95,38 +109,45 @@ def change(broker: Broker, search: Search, what: Change, cursor: str | None = No
     """Retry or cancel the next few requests that match. It goes from the oldest, so that they keep their order in
     their queues, and so that one whose state changes meanwhile is still ahead."""
     opened, place = _open(broker, search, cursor)
+    if place.sweep in (Sweep.NEWEST_FIRST, Sweep.CHANGED):
+        raise InvalidRequest("the cursor is that of a page. Give that of a count or of the last step, or none.")
     opened = replace(opened, states=[state for state in opened.states if what.applies_to(state)])
-    if what is Change.RETRY:  # One that fails again must not be retried for ever.
+    # What came into its state since the change began was not counted, and one that fails again must not be retried for
+    # ever. But a cancellation that names no state still reaches a job that has only gone from queued to running.
+    if what is Change.RETRY or search.state:
         opened = replace(opened, latest=min(opened.latest, place.began))
     found = broker.search_rows(opened, place.after, oldest_first=True, piece=_CHANGES_PER_STEP)
     rows = list(islice(found, _CHANGES_PER_STEP))
-    outcomes = [
-        _change_one(broker, job, what, search.state)
-        for _, job in broker.matching(opened, rows)
-        if _is_due(job, what, place)
-    ]
+    jobs = (job for _, job in broker.matching(opened, rows) if job.history.created <= place.began)
+    if what is Change.RETRY:
+        outcomes = [_retry(broker, job) for job in jobs if (job.history.finished or 0) <= place.began]
+    else:
+        force = what is Change.FORCE_CANCEL
+        outcomes = [_cancel(broker, job, force, search.state) for job in jobs if _is_to_cancel(job, force, place.sweep)]
     following = _following(place, rows, what)
     return ChangeStep(outcomes.count(True), outcomes.count(False), None if following is None else str(following))
 
 
-def _is_due(job: StoredJob, what: Change, place: Cursor) -> bool:
-    if job.history.created > place.began:
-        return False
-    if what is Change.RETRY:
-        return (job.history.finished or 0) <= place.began
-    is_ending_badly = isinstance(job.wait, WaitForEnding) and job.wait.error and job.wait.error.type != SKIPPED
-    if is_ending_badly and what is Change.CANCEL:
-        return False
-    # Callers go first. One whose delegation was cancelled before it could take that for a failure, and act on it.
-    return is_root(job.id) != (place.sweep is Sweep.DELEGATIONS)
-
-
-def _change_one(broker: Broker, job: StoredJob, what: Change, state: JobState | None) -> bool:
+def _retry(broker: Broker, job: StoredJob) -> bool:
     try:
-        if what is Change.RETRY:
-            return is_root(job.id) and broker.retry(job.id)
-        return broker.cancel(job.id, force=what is Change.FORCE_CANCEL, only_in=state)
-    except (JobNotFound, RequestConflict):  # It has just expired, or other work rules the change out.
+        return is_root(job.id) and broker.retry(job.id)
+    except (JobNotFound, RequestConflict):  # It has just expired, or one of its undos has failed.
+        return False
+
+
+def _is_to_cancel(job: StoredJob, force: bool, sweep: Sweep) -> bool:
+    """Requests at the top go in the first sweep, and delegations in the second. If a delegation went first, its caller
+    could take that for a failure, and act on it."""
+    ending = job.wait.error if isinstance(job.wait, WaitForEnding) else None
+    if ending and ending.type != SKIPPED and not force:
+        return False  # It has failed or been cancelled already, and only its undos are left.
+    return not is_root(job.id) if sweep is Sweep.DELEGATIONS else is_root(job.id)
+
+
+def _cancel(broker: Broker, job: StoredJob, force: bool, state: JobState | None) -> bool:
+    try:
+        return broker.cancel(job.id, force=force, only_in=state)
+    except (JobNotFound, RequestConflict):  # It has just expired, or a worker of 1.0.0 has it.
         return False
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -19,14 +20,25 @@ def duration(text: str) -> float:
     return value
 
 
-def start_time(given: str) -> datetime | float:
-    """A duration from now, or a time in ISO 8601."""
+def time_or_duration(given: str) -> datetime | float:
+    """A time in ISO 8601 with its zone, or else seconds."""
     with suppress(ValueError):
         return duration(given)
     try:
-        return datetime.fromisoformat(given)
+        moment = datetime.fromisoformat(given)
     except ValueError:
         raise ValueError(f"{given!r} is no time. Give a duration such as 15m, or 2027-01-31T09:00+01:00.") from None
+    if moment.utcoffset() is None:
+        raise ValueError(f"{given!r} has no time zone. For UTC, give {moment:%Y-%m-%dT%H:%M}Z.")
+    return moment
+
+
+def tags(given: Iterable[str]) -> dict[str, str]:
+    """The tags that a search is to match."""
+    pairs = set(map(tag, given))
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("One tag is given two values, and a job has only one. Search for each in turn.")
+    return dict(pairs)
 
 
 def tag(given: str) -> tuple[str, str]:

@@ -34,7 +34,7 @@ class Retry(JobAction):
 
     async def post(self) -> None:
         retried = await self.source.ask(lambda broker: BrokerLink(broker).retry(self.text("job")))
-        self.back("retry" if retried else "sound")
+        self.back("retry" if retried else "no-retry")
 
 
 class Send(JobAction):

@@ -7,11 +7,10 @@ from typing import Any
 
 from tornado.web import HTTPError, url
 
-from ..client import searching
+from ..client import searching, typed_text
 from ..client.job_trees import reported_progress
 from ..client.link import Progress
 from ..client.searching import Change
-from ..client.typed_text import start_time, tag
 from ..monitoring import inspection
 from ..monitoring.failures import failure_groups
 from ..orchestration.job_summaries import JobSummary
@@ -36,15 +35,16 @@ class Searching(Page):
         """What those filters ask for."""
         given = self.filters()
         try:
-            since, until = (start_time(given[name]) if given[name] else None for name in ("since", "until"))
-            tags = dict(map(tag, given["tag"]))
+            since, until = (
+                typed_text.time_or_duration(given[name]) if given[name] else None for name in ("since", "until")
+            )
+            tags = typed_text.tags(given["tag"])
         except ValueError as fault:
             raise HTTPError(400, "%s", str(fault)) from None
-        if len(tags) < len(set(given["tag"])):
-            raise HTTPError(400, "One tag is given two values, and a job has only one. Search for each in turn.")
         ensemble, tenant, task = (given[name] or None for name in ("ensemble", "tenant", "task"))
+        # A row of the failures names a task, and its error may have no type, if the response was made elsewhere.
         error = given["error"] if given["error"] or task else None
-        return Search(ensemble, given["state"], tenant, tags, since, until, error, task)
+        return Search(ensemble, given["state"], tenant, tags, since=since, until=until, error=error, failed_task=task)
 
 
 class Jobs(Searching):
@@ -65,7 +65,7 @@ class Jobs(Searching):
             jobs=jobs,
             progress=await self.source.ask(_progress_of, jobs),
             counts=counts,
-            changes={what: sum(_to_change(by_state, what).values()) for what in (Change.RETRY, Change.CANCEL)},
+            changes={what: sum(what.among(by_state).values()) for what in (Change.RETRY, Change.CANCEL)},
             paging=paging,
             by=self.filters(),
         )
@@ -84,10 +84,6 @@ def _page_of(broker: Broker, search: Search, offset: int) -> Sequence[JobSummary
 def _progress_of(broker: Broker, jobs: Sequence[JobSummary]) -> dict[str, Progress | None]:
     begun = [job.id for job in jobs if job.state in (JobState.RUNNING, JobState.WAITING)]
     return {each.job.id: reported_progress(broker, each.job) for each in broker.read(begun, skip_damaged=True) if each}
-
-
-def _to_change(by_state: dict[JobState, int], what: Change) -> dict[JobState, int]:
-    return {state: count for state, count in by_state.items() if what.applies_to(state)}
 
 
 class Failures(Searching):
@@ -118,7 +114,7 @@ class ChangeAll(Searching):
 
     async def get(self, what: str) -> None:
         count = await self.source.ask(searching.count, self.search())
-        by_state = _to_change(dict(count.by_state), Change(what))
+        by_state = Change(what).among(count.by_state)
         tally = {"matched": sum(by_state.values()), "changed": 0, "skipped": 0}
         await self._show(what, tally, count.cursor, by_state)
 
@@ -139,7 +135,7 @@ class ChangeAll(Searching):
             overview=overview,
             tally=tally,
             cursor=cursor,
-            what=what,
+            what=Change(what),
             by=self.filters(),
             by_state=by_state,
         )

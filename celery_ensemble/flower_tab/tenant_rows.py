@@ -10,6 +10,7 @@ from ..queues.broker import Broker
 from ..queues.budgets import Budget
 from ..queues.tenants import Tenant
 from ..queues.usage import DailyUsage, UsageFilter
+from . import wording
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Spending:
     per: str | None
 
     def __str__(self) -> str:
-        used = f"{self.used:,.2f}" if self.is_cost else f"{self.used:,.0f}"
+        used = wording.cost(self.used) if self.is_cost and self.used else f"{self.used:,.0f}"
         period = "today" if self.per == "day" else "this month"
         return f"{used} of {self.allowed:,.10g} {'in cost' if self.is_cost else 'tokens'} {period}"
 

@@ -4,12 +4,14 @@ import json
 from datetime import UTC, datetime
 
 from ..client.link import Progress
+from ..monitoring import phrases
 from ..monitoring.inspection import LimitInfo, level_name
+from ..monitoring.phrases import counted
 from ..orchestration.events import moment
 from ..queues.ids import is_root
 from ..queues.records import JobState
 
-__all__ = ["STATES", "is_root", "level_name", "moment"]
+__all__ = ["counted", "is_root", "level_name", "moment"]  # Templates find these here too, since they know it as `say`.
 STATES = tuple(JobState)
 NOTHING = "\N{EM DASH}"
 LONGEST = 20_000  # Characters of one text. A value may be megabytes, and a live page is sent again and again.
@@ -31,7 +33,7 @@ DONE = {
     "cancel": "The job was cancelled.",
     "finished": "The job had already finished, so nothing was cancelled.",
     "retry": "The job was retried. What had completed was kept.",
-    "sound": "Nothing was retried: the job is under way or has completed, or another job has its unique key.",
+    "no-retry": "Nothing was retried: the job is under way or has completed, or another job has its unique key.",
     "signal": "The signal was sent.",
     "unsent": "The job had already finished, so the signal was not sent.",
     "pause": "Paused. Steps that are running will finish, and no others will start.",
@@ -42,7 +44,7 @@ DONE = {
     "replay": "The dead letter was sent again.",
     "discard": "The dead letter was discarded.",
 }
-NOTHING_DONE = ("finished", "sound", "unsent", "no-pause", "no-resume", "obsolete")
+NOTHING_DONE = ("finished", "no-retry", "unsent", "no-pause", "no-resume", "obsolete")
 
 
 def duration(seconds: float | None) -> str:
@@ -104,11 +106,6 @@ def percent(part: float | None) -> str:
     return f"{part:.0%}" if part >= 0.01 else "< 1%"
 
 
-def count(value: int, noun: str) -> str:
-    """A number before a noun, which is plural unless the number is 1."""
-    return f"1 {noun}" if value == 1 else f"{value:,} {noun}s"
-
-
 def progress(reported: Progress) -> str:
     """How much is done, and of how much if that is known."""
     return f"{reported.done:,.12g}" + ("" if reported.total is None else f" of {reported.total:,.12g}")
@@ -132,9 +129,4 @@ def cut(text: str, most: int = LONGEST) -> str:
 
 def allowance(limit: LimitInfo) -> str:
     """What a rate limit allows."""
-    given = {"requests": limit.requests, "tokens": limit.tokens}
-    rates = [f"{value:,.12g} {noun}" for noun, value in given.items() if value]
-    parts = [f"{' and '.join(rates)} per {duration(limit.per_seconds)}"] if rates else []
-    if limit.concurrent:
-        parts.append(f"{limit.concurrent} at once")
-    return ", ".join(parts) or NOTHING
+    return phrases.allowance(limit, duration(limit.per_seconds)) or NOTHING

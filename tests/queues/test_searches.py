@@ -212,6 +212,23 @@ def test_a_bulk_cancel_catches_jobs_that_change_state_but_spares_those_that_came
     assert not rig.job("newcomer").is_finished
 
 
+def test_a_bulk_cancel_spares_jobs_that_came_into_its_state_after_the_count(rig):
+    rig.submit("counted", "later")
+    rig.claim()
+    running = Search(state=JobState.RUNNING)
+    count = searching.count(rig.broker, running)
+    rig.advance(1)
+    rig.claim()
+    assert searching.change(rig.broker, running, Change.CANCEL, count.cursor).changed == count.total == 1
+    assert rig.state("later") == "RUNNING"
+
+
+def test_a_change_refuses_the_cursor_of_a_page(rig):
+    failed(rig, "first", "second")
+    with pytest.raises(InvalidRequest, match="that of a page"):
+        searching.change(rig.broker, Search(), Change.RETRY, searching.page(rig.broker, Search(), limit=1).cursor)
+
+
 def test_cancelling_what_is_queued_spares_a_job_that_starts_at_the_last_moment(rig, monkeypatch):
     rig.submit("first", "second")
     cancel = rig.broker.cancel

@@ -14,9 +14,10 @@ class _ShowsJobId(logging.Formatter):
     """Begins a job's message with its id, unless the format shows that already."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        job_id, line = getattr(record, job_logs.JOB_ID, ""), super().formatMessage(record)
-        if not job_id or job_id in line.removesuffix(record.message):
-            return line
+        job_id, layout = getattr(record, job_logs.JOB_ID, ""), self._fmt or ""
+        shows_it = job_logs.JOB_ID in layout or ("task_id" in layout and getattr(record, "task_id", None) == job_id)
+        if shows_it or not job_id:
+            return super().formatMessage(record)
         return super().formatMessage(logging.makeLogRecord({**vars(record), "message": f"[{job_id}] {record.message}"}))
 
 

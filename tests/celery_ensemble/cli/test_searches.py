@@ -65,7 +65,9 @@ def test_a_listing_may_be_longer_than_one_page_of_a_search(ensemble, client):
         (["retry", "order", "--state", "failed"], "either a JOB or some filters"),
         (["cancel", "--tenant", "", "--yes"], "the tenant is ''"),
         (["cancel", "--ensemble", "", "--yes"], "the ensemble is ''"),
-        (["jobs", "--since", "2027-01-01"], "with a time zone"),
+        (["jobs", "--since", "2027-01-01"], "give 2027-01-01T00:00Z"),
+        (["jobs", "--since", "1798592000"], "looks like a timestamp"),
+        (["retry", "--state", "failed", "--state", "cancelled"], "--state is given twice"),
         (["jobs", "--tag", "a=1", "--tag", "a=2"], "two values"),
     ],
 )
