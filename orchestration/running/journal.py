@@ -30,6 +30,7 @@ from .rewinding import RetryPoint, with_retry_point
 READ_AHEAD = 200  # Entries in one read: few round trips for a long replay, and no script that holds Redis for long.
 # The most that one life of a doer may hold. A replay reads all of it, and Redis keeps about 1 KB for each entry.
 MOST_STEPS, MOST_ENTRIES = 50_000, 1_000_000
+_MOST_PREFETCHED = 16  # as in handout.lua
 _INPUT_SHOWN = 200  # Characters of an input in an error: enough to see how two calls differ.
 
 
@@ -154,7 +155,9 @@ class Journal:
             return
         if self.position == self.length:
             launch = Launch([child.asked for child in children])
-            numbers = [self.position + 1, self.position + len(children)]
+            last = self.position + len(children)
+            # The replay that follows reads a short journal from its start, so all of that comes with the claim.
+            numbers = [self.start + 1 if last - self.start <= _MOST_PREFETCHED else self.position + 1, last]
             await self._park(AwaitLaunch(launch, reason or launch.describe(), numbers))
         for child in children:
             self._end(child, await self._replay_next(child.asked))
