@@ -160,6 +160,7 @@ function Accounts.file(backlog)
     set_level(backlog, Queues.list_name(queue, number))
   end
   if tenant == '' then return end
+  queue.has_tenants = true
   SortedSets.put(Accounts.bases_key(queue), tenant, base)
   SortedSets.put(Accounts.promotions_key(queue), tenant, promotion)
 end

@@ -190,7 +190,7 @@ local function take_from_lanes(order, participants)
   local first_level, first_queue = nil, nil
   while #claims < order.most and claimed_bytes < LARGE_REPLY and passed_over < MOST_PASSED_OVER do
     local participant, backlog, lane, rank, credit = next_lane(participants)
-    if not participant then return end
+    if not participant or not lane and backlog.tenant == '' then return end
     -- What is prefetched cannot be overtaken, so nothing is that ranks below the first message.
     local ranks_lower = lane
       and first_level
@@ -202,7 +202,8 @@ local function take_from_lanes(order, participants)
       first_level, first_queue = first_level or rank.level, first_queue or lane.queue
       if participants[2] and not order.in_order then require('sharing').send_to_back(participants, participant) end
     end
-    if backlog.account then require('accounts').file(backlog) end
+    -- Work with no tenant is filed whenever its queue makes an offer, which it also does after the last claim.
+    if backlog.account and backlog.tenant ~= '' then require('accounts').file(backlog) end
   end
 end
 

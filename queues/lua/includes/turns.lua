@@ -18,8 +18,18 @@ local function untenanted_backlog(participant)
     if not lane.is_in_backlog then table.insert(backlog.lanes, lane) end
     lane.is_in_backlog = true
   end
-  Accounts.file(backlog)
   return backlog
+end
+
+-- A queue also has accounts for a wide fan-out, a countdown or a promoted backlog. With no tenants, nobody is owed.
+local function has_tenants(queue)
+  if queue.has_tenants == nil then
+    local Accounts = require('accounts')
+    local any = SortedSets.first(Accounts.bases_key(queue))
+      or SortedSets.first(Accounts.level_key(queue, Accounts.IDLE))
+    queue.has_tenants = any ~= nil
+  end
+  return queue.has_tenants
 end
 
 local function offer_of_tenants(participant)
@@ -28,6 +38,7 @@ local function offer_of_tenants(participant)
     if not Accounts.promote_one(queue) then break end
   end
   participant.untenanted = untenanted_backlog(participant)
+  Accounts.file(participant.untenanted)
   local base, level = participant.untenanted.base or math.huge, participant.untenanted.level or math.huge
   local _, tenants_base = SortedSets.first(Accounts.bases_key(queue))
   for number, priority in ipairs(tenants_base and queue.steps or {}) do
@@ -74,8 +85,10 @@ local function least_served(participant, shared_level)
   return Accounts.backlog(queue, chosen)
 end
 
--- Returns the participant that goes next, and the backlog from which it gives.
+-- Returns the participant that goes next, and the backlog from which it gives. One that is alone may be empty.
 function Turns.next(participants)
+  local first = participants[1]
+  if not (participants[2] or has_tenants(first.queue)) then return first, untenanted_backlog(first) end
   local offers = {}
   for _, participant in ipairs(participants) do
     offers[#offers + 1] = Turns.offer_of(participant)
@@ -86,10 +99,11 @@ function Turns.next(participants)
   return participant, participant.queue.has_accounts and least_served(participant, shared_level) or participant
 end
 
--- Notes that a backlog has given a message from one of its lanes, and returns the Charge (see claims.py).
+-- Notes that a backlog has given a message from one of its lanes, and returns any Charge (see claims.py).
 function Turns.charge(backlog, lane, credit)
   local Accounts, account = require('accounts'), backlog.account
   account.credit, account.last_was_wide = credit, lane.kind == require('strands').WIDE or nil
+  if not has_tenants(backlog.queue) then return nil end
   for _ = 1, MOST_CLOSED do
     if not Accounts.close_one_idle(backlog.queue) then break end
   end
