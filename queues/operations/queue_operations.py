@@ -1,6 +1,7 @@
 """What is done to queues: plain messages, settings, workers' presence and dead letters."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from pydantic_core import to_json
 
@@ -8,11 +9,13 @@ from ..errors import queue_full, queue_spoiled, tenant_full
 from ..figures import WorkerInfo
 from ..priority import QueueSettings
 from ..stores.scripts import Script
+from ..stores.store import Store
 from .caller import Texts, table
 from .keys import wake_key
 from .waiting_operations import WaitingOperations
 
 _PUSH = Script("queues/push", brings_new_work=True)
+_PUSH_AGAIN = Script("queues/push_again", brings_new_work=True, bare=True)
 _PURGE = Script("queues/purge")
 _CONFIGURE = Script("queues/configure")
 _JOIN = Script("queues/join")
@@ -24,9 +27,16 @@ _WAKE = Script("queues/wake")
 _FORGET = Script("queues/forget")
 _REMOVE_DEAD_LETTER = Script("leases/remove_dead_letter")
 
+_MOST_ROUTES = 1000  # One that is forgotten costs one slower push.
+
 
 class QueueOperations(WaitingOperations):
     """The operations on queues. A `layout` names a queue's lists, in case no worker has published them."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        # By queue and priority: the queue's settings as they were stored at the last push, and the list that it chose.
+        self._routes: dict[tuple[str, int], list[str]] = {}
 
     def push(
         self,
@@ -38,6 +48,8 @@ class QueueOperations(WaitingOperations):
         tenant: str | None = None,
     ) -> None:
         """Add a plain Celery message. A successor follows from accepted work, so no capacity refuses it."""
+        if tenant is None and self._push_again(queue, envelope, priority):
+            return
         texts = Texts()
         message = texts.add(envelope)
         reply = self._call(
@@ -56,6 +68,20 @@ class QueueOperations(WaitingOperations):
             raise queue_full(queue, reply["capacity"])
         if "queue_fault" in reply:
             raise queue_spoiled(queue, reply["queue_fault"])
+        if "route" in reply:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            self._routes[queue, priority] = reply["route"]
+
+    def _push_again(self, queue: str, envelope: str, priority: int) -> bool:
+        route = self._routes.get((queue, priority))
+        if route is None or not envelope.startswith('{"') or envelope.startswith('{"ensemble"'):
+            return False
+        send = partial(self.store.run, _PUSH_AGAIN, queue, *route, envelope, even_if_full=self.is_retrying)
+        if self._persist(send):
+            return True
+        self._routes.pop((queue, priority), None)
+        return False
 
     def purge(self, queue: str, layout: QueueSettings | None = None) -> int:
         """Empty a queue, countdowns too, and cancel the jobs whose messages go. Returns how many there were."""

@@ -1,9 +1,12 @@
 """Who goes next: levels, aging, turns and capacity."""
 
+import json
+
 import pytest
 
-from celery_ensemble import AgingPolicy, Priority, QueueFull
-from tests.queues.rig import name_of
+from celery_ensemble import AgingPolicy, EnsembleError, Priority, QueueFull
+from celery_ensemble.queues.errors import LaterFormat
+from tests.queues.rig import QUEUE, name_of
 
 CRITICAL, HIGH, NORMAL, LOW = Priority
 
@@ -195,3 +198,42 @@ def test_a_long_row_of_cancelled_requests_hides_nothing_behind_it(rig):
     assert [name_of(claim) for claim in claims] == ["first", "last"]
     assert all(rig.finish(claim) for claim in claims)
     assert rig.lasting_keys() == []
+
+
+def test_a_later_push_stores_just_what_the_first_does_by_a_cheaper_script(rig, monkeypatch):
+    rig.configure()
+    rig.heartbeat()
+    rig.push("same", Priority.CRITICAL)
+    (first,) = rig.command("LRANGE", QUEUE, 0, -1)
+    rig.command("DEL", QUEUE, f"ensemble:wake:{QUEUE}")
+    monkeypatch.setattr(rig.broker, "_call", None)
+
+    rig.push("same", Priority.CRITICAL), rig.push("same", Priority.CRITICAL)
+
+    third, second = rig.command("LRANGE", QUEUE, 0, -1)
+    assert (second, json.loads(third)["ensemble"][1]) == (first, json.loads(first)["ensemble"][1] + 1)
+    assert f"ensemble:wake:{QUEUE}" in rig.keys()
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (lambda rig: rig.configure(capacity=1), QueueFull),
+        (lambda rig: rig.command("SET", "ensemble:pulse", '{"format": 3}'), LaterFormat),
+        (lambda rig: rig.command("SET", QUEUE, "stray"), EnsembleError),
+    ],
+)
+def test_a_later_push_meets_whatever_has_changed_since_the_first(rig, change, error):
+    rig.configure()
+    rig.heartbeat()
+    rig.push("first", Priority.CRITICAL)
+    change(rig)
+    with pytest.raises(error):
+        rig.push("second", Priority.CRITICAL)
+
+
+def test_a_later_push_goes_behind_a_stock_producers_message(rig):
+    rig.configure()
+    rig.heartbeat()
+    rig.push("first"), rig.push_as_stock("second"), rig.push("third"), rig.push("fourth")
+    assert rig.order() == ["first", "second", "third", "fourth"]

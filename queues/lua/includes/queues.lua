@@ -55,7 +55,7 @@ local function load(name, layout, published)
     return queue
   end
   layouts[published] = layouts[published] or layout_of(cjson.decode(published))
-  return setmetatable({ name = name }, layouts[published])
+  return setmetatable({ name = name, published = published }, layouts[published])
 end
 
 local function with_fault(reason, name)

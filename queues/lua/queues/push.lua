@@ -1,5 +1,6 @@
 -- Adds a plain Celery message to the back of its queue.
 -- Arguments: queue, priority, layout, message, tenant, and is_successor if it follows from work that was accepted.
+-- Where the next such message needs no more checks, it gives the `route` for push_again.lua.
 local Arguments = require('arguments')
 local Lanes = require('lanes')
 local Messages = require('messages')
@@ -16,12 +17,13 @@ if queue.fault then
   return require('delayed').hold_for_faulty_queue(message)
 end
 if not (Arguments.is_successor or Lanes.has_room(queue, 1)) then return { capacity = queue.capacity } end
-if message.tenant then
-  local Filing = require('filing')
-  local capacity = not Arguments.is_successor and Filing.passed_capacity(message.tenant, 1)
-  if capacity then return { tenant_capacity = capacity } end
-  Filing.put_behind(queue, message)
-else
-  Lanes.put_behind(Lanes.open(queue, message.lane), message)
-end
+local tenant_capacity = message.tenant
+  and not Arguments.is_successor
+  and require('filing').passed_capacity(message.tenant, 1)
+if tenant_capacity then return { tenant_capacity = tenant_capacity } end
+
 Lanes.set_waking(queue.name, true)
+if message.tenant then return require('filing').put_behind(queue, message) end
+local lane = Lanes.open(queue, message.lane)
+Lanes.put_behind(lane, message)
+if queue.published and not queue.capacity then return { route = { queue.published, lane.list } } end
