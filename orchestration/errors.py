@@ -53,8 +53,6 @@ class ReplyTruncated(ModelError):
 class MCPUnavailable(ToolError):
     """An MCP server cannot be reached, or failed. Like ModelUnavailable, it is worth `retries`."""
 
-    retries_of_tool = 0  # A task that only asked for the tool's schema is tried again as often as the tool would be.
-
 
 class UndefinedType(DefinitionError):
     """An annotation names a type that does not exist, or not yet."""

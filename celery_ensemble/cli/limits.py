@@ -35,7 +35,7 @@ def show_limits(found: Sequence[LimitInfo], if_empty: str = "") -> None:
 def _row(limit: LimitInfo) -> list[object]:
     return [
         one_line(limit.key),
-        allowance(limit, span(limit.per_seconds)) or None,
+        allowance(limit, f"in {span(limit.per_seconds)}") or None,
         limit.in_flight,
         limit.waiting,
         span(limit.paused_seconds or None),

@@ -129,4 +129,4 @@ def cut(text: str, most: int = LONGEST) -> str:
 
 def allowance(limit: LimitInfo) -> str:
     """What a rate limit allows."""
-    return phrases.allowance(limit, duration(limit.per_seconds)) or NOTHING
+    return phrases.allowance(limit, f"per {duration(limit.per_seconds)}") or NOTHING

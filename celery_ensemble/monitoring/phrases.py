@@ -8,10 +8,11 @@ def counted(number: float, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,.12g} {noun}s"
 
 
-def allowance(limit: LimitInfo, period: str | None) -> str:
-    """What a rate limit allows, given its `period` in words."""
+def allowance(limit: LimitInfo, period: str) -> str:
+    """What a rate limit allows, given its `period` in words, such as "per 1 min"."""
     rates = {"request": limit.requests, "token": limit.tokens}
-    parts = [f"{counted(amount, noun)} in {period}" for noun, amount in rates.items() if amount]
+    amounts = [counted(amount, noun) for noun, amount in rates.items() if amount]
+    parts = [f"{' and '.join(amounts)} {period}"] if amounts else []
     if limit.concurrent:
         parts.append(f"{limit.concurrent} at once")
     return ", ".join(parts)

@@ -24,6 +24,7 @@ from ..models.prompts import ToolSpec
 from ..running.catalog import Catalog
 from ..running.job import RunningJob
 from ..running.journal import Child
+from ..running.rewinding import with_least_retries
 from ..stored_outputs import value_of
 from .admission import state_need_of_child
 
@@ -110,5 +111,5 @@ def _spec(catalog: Catalog, tool: Tool[..., Any]) -> ToolSpec:
     try:
         return ToolSpec(tool.name, tool.description or interface.description, interface.schema)
     except MCPUnavailable as outage:
-        outage.retries_of_tool = tool.retries
+        with_least_retries(outage, tool.retries)  # It is the tool that failed, though in its caller's job.
         raise

@@ -6,10 +6,10 @@ from ...queues.records import JobState, StoredError
 from ..backoff import backoff
 from ..definitions.ensemble import Ensemble
 from ..definitions.tool import Doer, details_of
-from ..errors import MCPUnavailable, RetryLater, ToolError
+from ..errors import RetryLater, ToolError
 from ..running.catalog import Definition
 from ..running.job import RunningJob
-from ..running.rewinding import RetryPoint, retry_point_of
+from ..running.rewinding import RetryPoint, least_retries_of, retry_point_of
 from ..stored_errors import store_error
 
 # A blip is over in a moment, and an outage should not be probed more than about once a minute.
@@ -60,7 +60,7 @@ def _retries_for(definition: Definition, error: BaseException) -> int:
         return 0
     if isinstance(definition, Doer) and isinstance(error, ToolError) and retry_point_of(error):
         return 0  # To a doer, a child's exception is a ToolError, and those are never retried.
-    return max(definition.retries, error.retries_of_tool if isinstance(error, MCPUnavailable) else 0)
+    return max(definition.retries, least_retries_of(error))
 
 
 def _retry_point_for(running: RunningJob, definition: Definition, error: BaseException) -> RetryPoint:

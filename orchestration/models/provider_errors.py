@@ -63,7 +63,7 @@ def from_status(
     if _FILTERED.search(clues):
         return ModelRefusal(f"the provider's content filter refused the request. {said}")
     if status == 401 or _BAD_KEY.search(clues):
-        return ModelError(f"the API key was refused. Give a valid api_key, or else set OPENAI_API_KEY. {said}")
+        return ModelError(f"the API key was refused. Set a valid one in api_key, or else in OPENAI_API_KEY. {said}")
     if status in (400, 404) and _RESPONSES_ONLY.search(clues) and not is_of_responses:
         return NeedsResponses(f'the model needs the Responses API. Give it api="responses". {said}')
     if status == 404 or _UNKNOWN.search(clues):

@@ -1,4 +1,4 @@
-"""How an exception says where in the journal the next attempt is to begin."""
+"""How an exception says where in the journal the next attempt is to begin, and whether there is to be one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +31,17 @@ def retry_point_of(error: BaseException) -> RetryPoint | None:
     """The retry point that was noted on an exception."""
     point: RetryPoint | None = vars(error).get("_retry_point")
     return point
+
+
+def with_least_retries(error: E, retries: int) -> E:
+    """Note that an exception is worth so many retries, even in a job that has fewer, and return the exception."""
+    vars(error)["_least_retries"] = retries
+    return error
+
+
+def least_retries_of(error: BaseException) -> int:
+    """The number that was noted on an exception, or 0."""
+    return int(vars(error).get("_least_retries", 0))
 
 
 @contextmanager

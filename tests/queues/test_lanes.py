@@ -212,7 +212,7 @@ def test_a_later_push_stores_just_what_the_first_does_by_a_cheaper_script(rig, m
 
     third, second = rig.command("LRANGE", QUEUE, 0, -1)
     assert (second, json.loads(third)["ensemble"][1]) == (first, json.loads(first)["ensemble"][1] + 1)
-    assert f"ensemble:wake:{QUEUE}" in rig.keys()
+    assert rig.command("EXISTS", f"ensemble:wake:{QUEUE}")
 
 
 @pytest.mark.parametrize(

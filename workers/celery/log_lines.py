@@ -14,10 +14,12 @@ class _ShowsJobId(logging.Formatter):
     """Begins a job's message with its id, unless the format shows that already."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        job_id, layout = getattr(record, job_logs.JOB_ID, ""), self._fmt or ""
-        shows_it = job_logs.JOB_ID in layout or ("task_id" in layout and getattr(record, "task_id", None) == job_id)
-        if shows_it or not job_id:
-            return super().formatMessage(record)
+        job_id, line = getattr(record, job_logs.JOB_ID, ""), super().formatMessage(record)
+        if not job_id:
+            return line
+        without_id = {name: "" for name in (job_logs.JOB_ID, "task_id") if getattr(record, name, None) == job_id}
+        if line != super().formatMessage(logging.makeLogRecord({**vars(record), **without_id})):
+            return line
         return super().formatMessage(logging.makeLogRecord({**vars(record), "message": f"[{job_id}] {record.message}"}))
 
 

@@ -52,20 +52,16 @@ end
 -- What `begin_job` gives for a run that needed no worker to launch its tasks.
 local LAUNCHED = {}
 
-local function known_launch(job, order)
-  local is_new_run = job.call.kind == 'run' and not job.history.started and not job.journal.epoch
-  return order.may_skip_launches and is_new_run and require('known_launches').commit_for(job, order.consumer_id)
-end
-
 local function begin_job(message, token, order)
   local Deliveries = require('deliveries')
   local job = Deliveries.job_to_run(message)
   if not job then return nil end
-  local launch = known_launch(job, order)
+  local is_new_run = job.call.kind == 'run' and not job.history.started and not job.journal.epoch
   Deliveries.begin(job, message, token, order.worker)
-  if launch then
-    launch.token = token
-    if require('commits').apply_all({ launch }) then return LAUNCHED end
+  if is_new_run and order.may_skip_launches then
+    local launch = require('known_launches').commit_for(job, order.consumer_id)
+    if launch and require('commits').apply_all({ launch }) then return LAUNCHED end
+    job.lease.keeps_launch = true
   end
   return describe(token, message, job)
 end

@@ -38,11 +38,11 @@ local function read(job, consumer_id)
   if not (commit and has_inputs(call, commit.same_given_inputs) and Allowance.spend(#commit.children)) then
     return nil
   end
-  commit.job_id, commit.scope, commit.busy, commit.same_given_inputs = job.id, call.scope, 0, nil
+  commit.job_id, commit.token, commit.scope, commit.busy = job.id, job.lease.token, call.scope, 0
   return commit
 end
 
--- The commit that a consumer would make for a run that has never been claimed, if that is known. It lacks its token.
+-- The commit that a consumer would make for a run that it has just claimed for the first time, if that is known.
 function KnownLaunches.commit_for(job, consumer_id)
   return Faults.guard('the known launch of ' .. job.call.ensemble, read, nil, job, consumer_id)
 end

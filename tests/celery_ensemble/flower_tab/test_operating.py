@@ -6,6 +6,7 @@ from datetime import timedelta
 from playwright.sync_api import expect
 
 from celery_ensemble import Budget, Unique, WorkRequest, create_app
+from celery_ensemble.flower_tab import wording
 from celery_ensemble.flower_tab.wording import SECTIONS
 from tests.support.browser import MARKUP, button, claim, double_click_across_pages, open_job, shows_as_text
 from tests.support.servers import wait_until
@@ -106,7 +107,7 @@ def test_tenants_show_backlog_share_usage_and_budget(page, client):
     figures = ["2 of 500", "0", "3", f"{3 / weights:.0%}", f"{usage.total_tokens:,}", f"{usage.cost:.4f}"]
     expect(row.locator("td[data-label]")).to_have_text(figures)
     expect(row.locator(".budget")).to_contain_text(f"{usage.total_tokens:,} of 90,000 tokens this month")
-    expect(row.locator(".budget")).to_contain_text(f"{usage.cost:.2f} of 50 in cost this month")
+    expect(row.locator(".budget")).to_contain_text(f"{wording.cost(usage.cost)} of 50 in cost this month")
     page.get_by_label("Part of a name").fill("HOME ")
     page.keyboard.press("Enter")
     expect(page.locator("tbody a")).to_have_text(["gone-home"])

@@ -298,6 +298,6 @@ def test_a_jobs_logs_and_prompts_are_shown_as_text(page, client):
     first, second = page.get_by_label("Model call").all()
     shows_as_text(first)
     expect(first).to_contain_text("look_up(")
-    expect(second).to_contain_text("of its last call")
+    expect(second).to_contain_text("of the call before")
     expect(second.locator("dt")).to_have_text(["", "assistant", "tool", "reply"])
     shows_as_text(second.locator("pre").last, '<b class="injected">')

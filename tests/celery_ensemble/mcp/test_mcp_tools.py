@@ -214,9 +214,9 @@ def test_a_wrong_definition_is_refused_without_its_secret(options, complaint):
 
 def test_a_tool_that_is_replaced_needs_no_server_even_to_be_offered_to_a_model():
     absent = MCPServer(command=["no-such-program"])
-    desk = Ensemble("desk", [Task("Add", tools=[absent.tool("sum")])])
     model = ScriptedModel([ToolCall("sum", a=1, b=2), "Three."])
-    with fleet(desk, model=model, replace={"sum": lambda a, b: a + b}) as test:
+    desk = Ensemble("desk", [Task("Add", tools=[absent.tool("sum")])], model=model)
+    with fleet(desk, replace={"sum": lambda a, b: a + b}) as test:
         assert test.client.submit("desk").result().raw == "Three."
     assert model.requests[1].messages[-1]["content"] == "3"
 
@@ -231,8 +231,8 @@ def test_a_server_that_is_down_gets_the_tools_retries_from_a_task_that_offers_it
         except MCPUnavailable:
             return "later"
 
-    desk = Ensemble("desk", [Task("Look", tools=[down])], shares={"careful": careful})
-    with fleet(desk, model=ScriptedModel([])) as test:
+    desk = Ensemble("desk", [Task("Look", tools=[down])], shares={"careful": careful}, model=ScriptedModel([]))
+    with fleet(desk) as test:
         run, share = test.client.submit("desk"), test.client.submit("desk", "careful")
         for _ in range(3):
             test.drain()
