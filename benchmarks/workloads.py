@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 
 from celery import chain, chord
@@ -20,9 +21,14 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def wait_for_keys(fleet: Fleet, keys: Sequence[str]) -> float:
-    """Results are looked for in Redis itself, so that no contender pays for a slow client."""
-    until(lambda: fleet.redis.exists(keys[-1]), fleet.poll_seconds)
-    return until(lambda: fleet.redis.exists(*keys) == len(keys), fleet.poll_seconds)
+    """Results are looked for in Redis itself, so that no contender pays for a slow client. Only one key is polled at a
+    time, so the looking costs the same in whatever order they come."""
+    while keys:
+        end = until(partial(fleet.redis.exists, keys[-1]), fleet.poll_seconds)
+        if fleet.redis.exists(*keys) == len(keys):
+            break
+        keys = [key for key, value in zip(keys, fleet.redis.mget(keys), strict=True) if value is None]
+    return end
 
 
 def _drain(fleet: Fleet, send: Callable[[], str]) -> float:

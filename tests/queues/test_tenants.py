@@ -61,6 +61,23 @@ def test_a_new_tenant_is_among_the_next_two_claims_behind_a_flood(rig, flooder, 
     assert "small" in [name_of(rig.claim(lease=10**9)) for _ in range(2)]
 
 
+def test_very_short_tasks_are_prefetched_a_few_of_one_tenant_at_a_time_but_free_slots_take_turns(rig):
+    for tenant in "abc":
+        fill(rig, tenant, 40)
+
+    assert "".join(map(tenant_of, rig.claims(3))) == "abc"
+    assert "".join(map(tenant_of, rig.claims(1, most=16))) == "aaaaabbbbbccccca"
+
+
+def test_small_differences_from_the_estimates_add_up_and_are_corrected(rig):
+    for tenant in ("quick", "slow"):
+        fill(rig, tenant, 400)
+
+    spent = slot_times(rig, {"quick": 0.001, "slow": 0.003}, 400)
+
+    assert spent["quick"] == pytest.approx(spent["slow"], rel=0.1)
+
+
 def test_idleness_earns_no_credit(rig):
     fill(rig, "rested", 1)
     fill(rig, "busy", 120)

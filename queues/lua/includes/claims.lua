@@ -27,6 +27,9 @@ local PAUSED_SUSPECT_DELAY = 5000
 -- A script stops claiming once its messages have so many bytes.
 local LARGE_REPLY = 1000000
 
+-- In milliseconds: how much work a tenant may give in a row.
+local MOMENT = 5
+
 local claims, claimed_bytes, passed_over, met_a_job = {}, 0, 0, false
 
 local any_revocations = nil
@@ -182,9 +185,24 @@ local function take_head(order, participant, backlog, lane, rank, credit)
   return true
 end
 
+local function may_take_more(order)
+  return #claims < order.most and claimed_bytes < LARGE_REPLY and passed_over < MOST_PASSED_OVER
+end
+
+-- To choose a tenant costs more than a very short task does. So the one that has just given a message also gives the
+-- next few that are only being prefetched, if together they are a moment's work.
+local function take_rest_of_moment(order, participant, backlog, level)
+  local estimate = claims[#claims].charge.estimate
+  for _ = 2, MOMENT / estimate do
+    if #claims < order.free or not may_take_more(order) then return end
+    local lane, rank, credit = Backlogs.choose(backlog)
+    if not lane or rank.level > level or not take_head(order, participant, backlog, lane, rank, credit) then return end
+  end
+end
+
 local function take_from_lanes(order, participants)
   local first_level, first_queue = nil, nil
-  while #claims < order.most and claimed_bytes < LARGE_REPLY and passed_over < MOST_PASSED_OVER do
+  while may_take_more(order) do
     local participant, backlog, lane, rank, credit = next_lane(participants)
     if not participant or not lane and backlog.tenant == '' then return end
     -- What is prefetched cannot be overtaken, so nothing is that ranks below the first message.
@@ -197,6 +215,9 @@ local function take_from_lanes(order, participants)
     elseif take_head(order, participant, backlog, lane, rank, credit) then
       first_level, first_queue = first_level or rank.level, first_queue or lane.queue
       if participants[2] and not order.in_order then require('sharing').send_to_back(participants, participant) end
+      if not participants[2] and claims[#claims].charge then
+        take_rest_of_moment(order, participant, backlog, math.min(rank.level, first_level))
+      end
     end
     -- Work with no tenant is filed whenever its queue makes an offer, which it also does after the last claim.
     if backlog.account and backlog.tenant ~= '' then require('accounts').file(backlog) end
