@@ -18,6 +18,7 @@ SHAPES = "fan-1000 fan-10000 chain-3 chain-200"
 DRAIN, SUBMIT = f"Drain {work.DRAINED:,} plain tasks", f"Submit {work.DRAINED:,}"
 FAN, WIDE = "Fan-out 1,000, then join", "Fan-out 10,000, then join"
 RUNS, CHAIN = "300 runs of 3 steps", "Chain of 200"
+BESIDE_DRAMATIQ = f"{DRAIN}, beside Dramatiq"
 DOERS = "The same 300 as doers"
 CPU_OF_RUNS, CPU_OF_TASKS = "Redis's CPU for 300 runs of three 5 ms tasks", "Redis's CPU for 1,000 plain 5 ms tasks"
 Samples = dict[tuple[str, str], list[float]]
@@ -98,8 +99,13 @@ def _pools(server: RedisServer) -> Timings:
         for who, fleet in (("stock prefork", stock), ("prefork", prefork), ("threads", threads)):
             yield (DRAIN, who), work.drain(fleet)
         yield (RUNS, "threads"), work.runs(threads, "chain-3", 300)
-    with dramatiq_fleet(server, threads=8) as fleet:
-        yield (DRAIN, "Dramatiq"), work.drain_actors(fleet)
+
+
+def _dramatiq(server: RedisServer) -> Timings:
+    with dramatiq_fleet(server, threads=8) as theirs, celery_fleet(server, True, SOLO, db=1) as ours:
+        for _ in range(3):
+            yield (BESIDE_DRAMATIQ, "Dramatiq"), work.drain_actors(theirs)
+            yield (BESIDE_DRAMATIQ, "solo"), work.drain(ours)
 
 
 def _redis_cpu(server: RedisServer) -> Timings:
@@ -119,7 +125,7 @@ def _redis_cpu(server: RedisServer) -> Timings:
 def sample(server: RedisServer, events: bool, rounds: int) -> Samples:
     samples: Samples = defaultdict(list)
     for _ in range(rounds):
-        without_events = () if events else chain(_pools(server), _redis_cpu(server))
+        without_events = () if events else chain(_pools(server), _dramatiq(server), _redis_cpu(server))
         for key, seconds in chain(_idle(server, events), _solo(server, events), without_events):
             samples[key].append(seconds)
     return samples
@@ -130,8 +136,7 @@ _ROWS = [
     (DRAIN, "stock prefork", "solo"),
     (DRAIN, "stock prefork", "prefork"),
     (DRAIN, "stock solo", "threads"),
-    (DRAIN, "Dramatiq", "solo"),
-    (DRAIN, "Dramatiq", "threads"),
+    (BESIDE_DRAMATIQ, "Dramatiq", "solo"),
     (FAN, "stock solo", "solo"),
     (WIDE, "stock solo", "solo"),
     (RUNS, "stock solo", "solo"),
