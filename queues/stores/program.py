@@ -25,11 +25,6 @@ def read(file: str) -> str:
     return _COMMENT.sub("", _FOLDER.joinpath(*file.split("/")).read_text("utf-8"))
 
 
-def modules_required_by(file: str) -> list[str]:
-    """The names that a file of the Lua folder passes to `require`."""
-    return _REQUIRE.findall(read(file))
-
-
 def _files_beneath(folder: Traversable, path: str = "") -> Iterator[str]:
     for entry in folder.iterdir():
         if entry.is_dir():

@@ -12,12 +12,16 @@ from celery_ensemble.queues import lua, operations
 from celery_ensemble.queues.errors import ScriptError
 from celery_ensemble.queues.stores import permissions
 from celery_ensemble.queues.stores.memory.commands import COMMANDS
-from celery_ensemble.queues.stores.program import modules_required_by
+from celery_ensemble.queues.stores.program import read
 from celery_ensemble.queues.stores.scripts import Script
 
 FOLDER = Path(lua.__file__).parent
 FILES = {path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.lua")}
 MODULES = {file.removeprefix("includes/").removesuffix(".lua") for file in FILES if file.startswith("includes/")}
+
+
+def modules_required_by(file):
+    return re.findall(r"require\('(.+?)'\)", read(file))
 
 
 def declared_scripts():
