@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from .cancellation_watcher import CancellationWatcher
 from .errors import BrokerUnavailable
 from .ids import root_id
 from .operations.breaker_operations import BreakerOperations
@@ -21,7 +22,6 @@ from .operations.search_reads import SearchReads
 from .operations.tenant_operations import TenantOperations
 from .operations.trail_operations import TrailOperations
 from .operations.unique_operations import UniqueOperations
-from .stop_watch import StopWatch
 from .stores.store import Callback, Store
 
 T = TypeVar("T")
@@ -47,11 +47,11 @@ class Broker(
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._stop_watch = StopWatch(LeaseOperations(store))
+        self._cancellation_watcher = CancellationWatcher(LeaseOperations(store))
 
     def is_stopped(self, token: str) -> bool:
         """Whether a delivery's job was cancelled, or its lease has lapsed. It is cheap enough to ask in a loop."""
-        return self._stop_watch.is_stopped(token)
+        return self._cancellation_watcher.is_stopped(token)
 
     def watch(self, news: News, job_id: str, callback: Callback) -> AbstractContextManager[None]:
         """Call back on news of a job until the block ends. The callback must be quick, and may come for nothing."""

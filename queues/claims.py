@@ -20,7 +20,7 @@ class Correction:
 
     queue: str
     tenant: str
-    charged: int = 0
+    charged: float = 0
     spent: float = 0
     count: int = 0
 
@@ -38,7 +38,7 @@ class ClaimOrder:
     lease: int  # in milliseconds
     may_take_suspect: bool
     in_order: bool = False  # the queues take no turns: the first that has work at a level is emptied first
-    may_skip_launches: bool = False  # nothing watches its deliveries; see known_launches.lua
+    broker_may_launch: bool = False  # nothing watches its deliveries; see known_launches.lua
     corrections: list[Correction] | None = None
 
 
@@ -56,7 +56,7 @@ class _LeasedMessage:
     queue: str
     deaths: int  # how many workers have died with it
     returns: int  # how often it has been given back
-    charge: Charge | None = field(default=None, kw_only=True)  # only where its queue has accounts
+    charge: Charge | None = field(default=None, kw_only=True)  # only where its queue has tenants
 
 
 @dataclass(slots=True)

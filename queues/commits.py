@@ -74,7 +74,8 @@ class AwaitChildren:
     halts_on_failure: bool = False
     children_to_prefetch: Ranges | None = None
     ends_with: int | None = None  # see WaitForChildren
-    same_given_inputs: Sequence[str] | None = None  # every run that has these inputs would make this very commit
+    # Every run whose input has these names would make this very commit. The list may be empty; None promises nothing.
+    repeatable_for_inputs: Sequence[str] | None = None
     # Only a doer's launch has these.
     by_doer: bool = False
     race: int | None = None  # see WaitForChildren

@@ -150,7 +150,7 @@ class HeldLease:
     token: str
     starts_attempt: bool = False  # this delivery is the first of an attempt
     has_permit: bool = False
-    keeps_launch: bool = False  # its consumer would have the broker repeat this run's launch; see known_launches.lua
+    should_save_launch: bool = False  # the broker is to repeat this run's launch; see known_launches.lua
     under_unique_key: bool = False  # the next job of that key waits for it to end
     has_returned: bool = False  # the function of its adopted task has, so it makes no newer message skip
     retry: PendingRetry | None = None  # its adopted task has sent itself again, and that message is now its input

@@ -6,15 +6,15 @@ from .errors import EnsembleError, InvalidRequest
 from .outputs import Output
 from .payloads import dump
 
-LONGEST_LABEL = 200
-_LABEL = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{LONGEST_LABEL}}}")
+LONGEST_SIGNAL_NAME = 200
+_LABEL = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{LONGEST_SIGNAL_NAME}}}")
 
 
 def check_label(label: object, what: str, refusal: type[EnsembleError] = InvalidRequest) -> str:
     """Return a signal's name or id, or raise `refusal`, naming it as `what`."""
     if not isinstance(label, str) or not _LABEL.fullmatch(label):
         raise refusal(
-            f"{what} is {label!r:.80}. Give 1 to {LONGEST_LABEL} characters of text, with no control characters."
+            f"{what} is {label!r:.80}. Give 1 to {LONGEST_SIGNAL_NAME} characters of text, with no control characters."
         )
     return label
 

@@ -48,7 +48,7 @@ def launch_children(running: RunningJob, awaited: AwaitLaunch, launcher: Launche
         awaited.fail_fast,
         awaited.children_to_prefetch,
         awaited.ends_with,
-        awaited.same_given_inputs,
+        awaited.repeatable_for_inputs,
     )
     if running.journal.is_of_doer:
         _add_doers_part(outcome, awaited)

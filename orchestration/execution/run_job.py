@@ -53,7 +53,7 @@ async def perform_run(running: RunningJob, ensemble: Ensemble) -> Output:
         if not (running.claim.is_watched or ensemble.listeners or tracing.enabled()):
             awaited.ends_with = last
             if not (running.job.child_count or ensemble.limits) and len(launch.jobs) <= _MOST_TASKS_OF_A_KNOWN_LAUNCH:
-                awaited.same_given_inputs = list(dict.fromkeys(plan.fields))
+                awaited.repeatable_for_inputs = list(dict.fromkeys(plan.fields))
         await Park(awaited)
     running.journal.skip_to_end()
     decisive = running.job.journal.first_failure or child_id(running.job.id, running.attempt_state["last"])

@@ -18,7 +18,7 @@ class AwaitLaunch:
     children_to_prefetch: Ranges  # those whose outputs are to come with its next claim
     fail_fast: bool = False  # the first child that fails stops those that have not started
     ends_with: int | None = None  # see WaitForChildren
-    same_given_inputs: Sequence[str] | None = None  # see AwaitChildren
+    repeatable_for_inputs: Sequence[str] | None = None  # see AwaitChildren
     loose: Sequence[NewJob] = ()  # they start too, but the job waits only for the race that is its `launch`
     is_race: bool = False
     unwanted: Ranges | None = None  # earlier children to cancel

@@ -13,13 +13,12 @@ from ..figures import TaskOutcome, WorkerInfo
 from ..logs import warn_now_and_then
 from ..records import Call, JobState, Need
 from .commit_sender import CommitSender
-from .lease_keeper import LeaseKeeper
+from .lease_keeper import OUTAGE_PAUSE_SECONDS, LeaseKeeper
 from .prefetcher import STALE_AFTER_SECONDS, Prefetcher
 from .presence import Presence
 
 # An idle consumer looks this often in any case, since stock producers wake nobody.
 POLL_SECONDS = 0.5
-_OUTAGE_PAUSE_SECONDS = 0.2
 
 
 class Consumer:
@@ -27,7 +26,7 @@ class Consumer:
 
     `on_work` is called, from any thread, when `take` may have something new to give. A worker gives `describe`, so
     that the fleet knows of it. A consumer that takes only plain messages says that it `runs_jobs=False`. Its
-    queues take turns, unless they go `in_order`. While nothing `is_watched`, the broker may launch runs in its place.
+    queues take turns, unless they go `in_order`. Unless it `must_see_runs`, the broker may launch runs in its place.
     """
 
     def __init__(
@@ -42,10 +41,10 @@ class Consumer:
         prefetches: bool = False,
         runs_jobs: bool = True,
         in_order: bool = False,
-        is_watched: Callable[[], bool] = lambda: True,
+        must_see_runs: Callable[[], bool] = lambda: True,
     ) -> None:
         self._broker, self._retrying = broker, broker.retrying()
-        self._queues, self._on_work, self._is_watched = queues, on_work, is_watched
+        self._queues, self._on_work, self._must_see_runs = queues, on_work, must_see_runs
         self._presence = Presence(describe) if describe else None
         self._keeper = LeaseKeeper(broker, queues, lease, self._presence, runs_jobs, self._tidy)
         self._prefetcher = Prefetcher(broker, self._keeper, name, queues, prefetches, in_order)
@@ -116,7 +115,7 @@ class Consumer:
             return None
         try:
             slots = self._presence.slots if self._presence else 1
-            order = keeper.order_in_flight = prefetcher.order(free, slots, not self._is_watched())
+            order = keeper.order_in_flight = prefetcher.order(free, slots, not self._must_see_runs())
             began = time.monotonic()
             with keeper.acks_to_send() as acks:
                 if commits or self._commits.any_waiting:
@@ -155,7 +154,7 @@ class Consumer:
         except (LaterFormat, ScriptError) as error:
             warn_now_and_then(f"A task could not be given a record, so its lease will lapse: {error}")
         if claim.job_id is None:
-            self._keeper.held.pop(claim.token, None)
+            self._prefetcher.let_go(claim)
         return claim.job_id is not None
 
     def state_need(self, claim: JobClaim, need: Need) -> bool:
@@ -165,7 +164,7 @@ class Consumer:
         except (LaterFormat, ScriptError) as error:
             warn_now_and_then(f"A job could not be given its limits, so its lease will lapse: {error}")
         if claim.job.call.need is None:
-            self._keeper.held.pop(claim.token, None)
+            self._prefetcher.let_go(claim)
         return claim.job.call.need is not None
 
     def _lease_of_adopted(self, token: str) -> Lease | None:
@@ -211,7 +210,7 @@ class Consumer:
         except (LaterFormat, ScriptError) as error:
             warn_now_and_then(f"A message could not be given back, so its lease will lapse: {error}")
         finally:
-            self._keeper.held.pop(claim.token, None)
+            self._prefetcher.let_go(claim)
 
     def _tidy_soon(self) -> None:
         if not self._tidying_soon:
@@ -233,7 +232,7 @@ class Consumer:
             try:
                 self._wait_once()
             except BrokerUnavailable:
-                time.sleep(_OUTAGE_PAUSE_SECONDS)
+                time.sleep(OUTAGE_PAUSE_SECONDS)
             except Exception as error:
                 warn_now_and_then(f"Work cannot be waited for, so it is looked for twice a second: {error}")
                 time.sleep(POLL_SECONDS)

@@ -21,7 +21,8 @@ T = TypeVar("T")
 # A lease outlasts this many heartbeats, so that a few may be missed. They come at least once a second, since they
 # also date stock producers' messages and notice lapses.
 _BEATS_PER_LEASE, _LONGEST_BEAT_SECONDS = 5, 1
-_OUTAGE_PAUSE_SECONDS = 0.2
+# How soon Redis is tried again while it is away.
+OUTAGE_PAUSE_SECONDS = 0.2
 # The thread is not woken to hear of work that is due only this much sooner.
 _SLACK_SECONDS = 0.002
 
@@ -153,7 +154,7 @@ class LeaseKeeper:
                     self._work_due_at = math.inf
                     self.heed(self._broker.advance())
             except BrokerUnavailable:
-                beat_at, self._work_due_at = now + min(self.beat_seconds, _OUTAGE_PAUSE_SECONDS), math.inf
+                beat_at, self._work_due_at = now + min(self.beat_seconds, OUTAGE_PAUSE_SECONDS), math.inf
             except LaterFormat as error:
                 warn_now_and_then(f"This worker takes no more work: {error}")
                 self._work_due_at = math.inf

@@ -86,7 +86,12 @@ class Prefetcher:
         self._mean_seconds += (max(seconds, 1e-5) - self._mean_seconds) * _LATEST_WEIGHT
         self._timesheet.note(claim, seconds)
 
-    def order(self, free: int, slots: int, may_skip_launches: bool) -> ClaimOrder:
+    def let_go(self, claim: Claim) -> None:
+        """Stop holding a claim that the broker has taken back. Its tenant pays only for what was learnt of it."""
+        self._keeper.held.pop(claim.token, None)
+        self._timesheet.refund(claim)
+
+    def order(self, free: int, slots: int, broker_may_launch: bool) -> ClaimOrder:
         """Until an order is answered it is sent again, in case only its reply was lost."""
         if not self._unanswered:
             self._ordered_at = time.monotonic()
@@ -106,7 +111,7 @@ class Prefetcher:
                 lease=self._keeper.lease_ms,
                 may_take_suspect=all(claim.deaths < _DEATHS_OF_A_SUSPECT for claim in held),
                 in_order=self._in_order,
-                may_skip_launches=may_skip_launches,
+                broker_may_launch=broker_may_launch,
                 corrections=self._timesheet.hand_in(),
             )
         return self._unanswered
@@ -138,6 +143,5 @@ class Prefetcher:
             with suppress(BrokerUnavailable):
                 self._broker.give_back(self._unwanted, deferred=True)
                 for claim in self._unwanted:
-                    self._keeper.held.pop(claim.token, None)
-                    self._timesheet.note(claim, None)
+                    self.let_go(claim)
                 self._unwanted.clear()

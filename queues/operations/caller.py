@@ -111,7 +111,8 @@ def present(**fields: Any) -> dict[str, Any]:
 
 
 class Caller:
-    """What every group of operations shares. Each operation is safe to repeat after a lost reply."""
+    """What every group of operations shares. Each operation is safe to repeat after a lost reply, except that a
+    plain message may then be pushed twice, as in stock Celery."""
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -129,7 +129,7 @@ def encode_commit(commit: Commit, payloads: Payloads) -> dict[str, Any]:
         charged=commit.charged,
         budget=commit.budget,
         journal_length=outcome.ranges[-1] if isinstance(outcome, AwaitChildren) else commit.journal_length,
-        same_given_inputs=outcome.same_given_inputs if isinstance(outcome, AwaitChildren) else None,
+        repeatable_for_inputs=outcome.repeatable_for_inputs if isinstance(outcome, AwaitChildren) else None,
         attempt_state=commit.attempt_state,
         patches=commit.patches,
     )

@@ -36,7 +36,7 @@ class QueueOperations(WaitingOperations):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         # By queue and priority: the queue's settings as they were stored at the last push, and the list that it chose.
-        self._routes: dict[tuple[str, int], list[str]] = {}
+        self._routes: dict[tuple[str, int], tuple[str, str]] = {}
 
     def push(
         self,
@@ -71,13 +71,14 @@ class QueueOperations(WaitingOperations):
         if "route" in reply:
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
-            self._routes[queue, priority] = reply["route"]
+            self._routes[queue, priority] = reply["route"]["settings"], reply["route"]["list"]
 
     def _push_again(self, queue: str, envelope: str, priority: int) -> bool:
         route = self._routes.get((queue, priority))
         if route is None or not envelope.startswith('{"') or envelope.startswith('{"ensemble"'):
             return False
-        send = partial(self.store.run, _PUSH_AGAIN, queue, *route, envelope, even_if_full=self.is_retrying)
+        settings, list_name = route
+        send = partial(self.store.run, _PUSH_AGAIN, queue, settings, list_name, envelope, even_if_full=self.is_retrying)
         if self._persist(send):
             return True
         self._routes.pop((queue, priority), None)

@@ -103,7 +103,7 @@ class SearchReads(JobReads):
             state = JobState(source["state"])
             alone = replace(opened, queues=[source["queue"]], states=[state])
             counts[state] += source["size"] if source["exact"] else sum(1 for _ in self.search_rows(alone))
-        return +counts
+        return Counter({state: count for state, count in counts.items() if count})
 
     def failures(self, opened: OpenSearch) -> Iterator[StoredFailure]:
         """The failures within a search's queues, states and times. One kind may come more than once."""

@@ -39,13 +39,13 @@ class MemoryStore:
 
     def evaluate(self, source: str, *argv: Word, keys: Sequence[Word] = ()) -> Any:
         """Run Lua as EVAL does. An error is a ResponseError, as it is from Redis."""
-        with self._turn():
+        with self._exclusive():
             return self._interpreter.evaluate(source, _encode(keys), _encode(argv))
 
     def command(self, *words: Word) -> Any:
         """Run one command. Its reply has the form of Redis's second protocol, with text as bytes."""
         name, *arguments = _encode(words)
-        with self._turn():
+        with self._exclusive():
             reply = execute(self._keyspace, name, arguments)
         return reply.text if isinstance(reply, Status) else reply
 
@@ -68,14 +68,14 @@ class MemoryStore:
 
     def keys(self) -> list[str]:
         """Return the name of every key."""
-        with self._turn():
+        with self._exclusive():
             return [key.decode(errors="replace") for key in self._keyspace.values]
 
     def close(self) -> None:
         """Do nothing, since there is no connection."""
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         """Hold the keyspace at the present time. Then tell those who wait, even if a script failed halfway."""
         channels: list[bytes] = []
         try:

@@ -95,7 +95,7 @@ class Server:
                 reply = connection.read_response()
             except AWAY as error:
                 self.disconnect()
-                # A connection that sat idle may have been closed long ago. Every script can be repeated.
+                # A connection that sat idle may have been closed long ago. Scripts can be repeated (see Caller).
                 if was_idle and not isinstance(error, redis.TimeoutError):
                     continue
                 raise self._unavailable(error) from None

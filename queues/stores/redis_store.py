@@ -20,7 +20,7 @@ from .store import Callback, Watchers
 from .subscriber import Subscriber
 from .urls import address, check_scheme, checked_tls, split_url
 
-# How many scripts a process sends at once. Large ones take turns apart, so that on a slow link they cannot keep
+# How many scripts a process sends at once. Large ones are counted apart, so that on a slow link they cannot keep
 # a lease from being renewed.
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 32, 4
 # Redis answers in milliseconds, and an outage must be noticed well within a lease.
@@ -33,12 +33,12 @@ def _digest(text: str) -> str:
     return sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
-def _turns(count: int) -> SimpleQueue[None]:
-    """A semaphore, at a tenth of threading's cost."""
-    turns: SimpleQueue[None] = SimpleQueue()
+def _semaphore(count: int) -> SimpleQueue[None]:
+    """It has a tenth of the cost of threading's."""
+    places: SimpleQueue[None] = SimpleQueue()
     for _ in range(count):
-        turns.put(None)
-    return turns
+        places.put(None)
+    return places
 
 
 class RedisStore:
@@ -85,7 +85,7 @@ class RedisStore:
     def _begin_in_process(self) -> None:
         """Make what a forked child cannot share with its parent."""
         self._server.disconnect()
-        self._small_turns, self._large_turns = _turns(_SMALL_AT_ONCE), _turns(_LARGE_AT_ONCE)
+        self._small_places, self._large_places = _semaphore(_SMALL_AT_ONCE), _semaphore(_LARGE_AT_ONCE)
         self._new_subscriber()
         self._pid = os.getpid()
 
@@ -120,8 +120,8 @@ class RedisStore:
         text = script.text(even_if_full)
         prefix = self.prefix
         arguments = (1, prefix + ABSENT_KEY, *script.first_arguments(prefix), *argv)
-        turns = self._large_turns if sum(map(len, argv)) > PIECE_BYTES else self._small_turns
-        turns.get()
+        places = self._large_places if sum(map(len, argv)) > PIECE_BYTES else self._small_places
+        places.get()
         try:
             try:
                 return self._server.command("EVALSHA", _digest(text), *arguments)
@@ -133,7 +133,7 @@ class RedisStore:
                 "Give it more memory, or submit again when work has finished and expired."
             ) from None
         finally:
-            turns.put(None)
+            places.put(None)
 
     def take(self, keys: Sequence[str], timeout: float) -> str | None:
         """Wait for a token in one of some keys, and return that key."""

@@ -124,7 +124,7 @@ class Intake(bootsteps.StartStopStep):
             lease=attachment.lease,
             describe=lambda: described(celery.hostname, self._slots(), self._served_queues()),
             in_order=order.in_order,
-            is_watched=self._sends_task_events,
+            must_see_runs=self._must_see_runs,
             prefetches=not celery.app.conf.get("worker_disable_prefetch"),
         )
 
@@ -223,6 +223,12 @@ class Intake(bootsteps.StartStopStep):
         """Flower turns them on in a worker that is running, so the app's settings do not tell."""
         events = self._celery.event_dispatcher
         return bool(events and events.enabled and (not events.groups or "task" in events.groups))
+
+    def _must_see_runs(self) -> bool:
+        """Celery's events and rate limits need a run's own delivery, and a command can turn either on at any time."""
+        tasks = self._celery.app.tasks
+        is_limited = any(tasks[f"{each.name}.run"].rate_limit for each in self.attachment.ensembles)
+        return is_limited or self._sends_task_events()
 
     def _take_in(self, claim: Claim) -> None:
         """Hand a claim to Celery, unless it must wait or become a dead letter."""

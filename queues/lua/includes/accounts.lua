@@ -15,6 +15,7 @@ local Keys = require('keys')
 local Lanes = require('lanes')
 local Pauses = require('pauses')
 local Queues = require('queues')
+local Sharing = require('sharing')
 local SortedSets = require('sorted_sets')
 local Store = require('store')
 local Strands = require('strands')
@@ -23,12 +24,6 @@ local Accounts = { IDLE = 'idle', PAUSED = 'paused' }
 
 -- Worse than any priority. A paused tenant has this as its base, so that it is still listed.
 Accounts.PAUSED_BASE = 100
-
--- In milliseconds: the least that a message costs, and what it is expected to until any has been measured.
-local LEAST_COST = 1
-
--- How much the latest message counts in a mean.
-local WEIGHT_OF_LATEST = 0.2
 
 local books = {} -- by queue
 
@@ -40,7 +35,7 @@ function Accounts.bases_key(queue)
   return Keys.of_queue('bases', queue.name)
 end
 
-function Accounts.promotions_key(queue)
+local function promotions_key(queue)
   return Keys.of_queue('promotions', queue.name)
 end
 
@@ -49,7 +44,7 @@ function Accounts.level_key(queue, level)
   return Keys.of_queue('turns', queue.name, level)
 end
 
--- Something that is damaged counts as absent. `check` raises an error for it.
+-- Something that is damaged counts as absent. `check` raises an error for it, as adding 0 does for what is no number.
 local function read_field(queue, field, check)
   local text = Store.read('HGET', Accounts.key(queue), field)
   return text
@@ -162,34 +157,29 @@ function Accounts.file(backlog)
   if tenant == '' then return end
   queue.has_tenants = true
   SortedSets.put(Accounts.bases_key(queue), tenant, base)
-  SortedSets.put(Accounts.promotions_key(queue), tenant, promotion)
+  SortedSets.put(promotions_key(queue), tenant, promotion)
 end
 
 -- Charges a backlog for a message that is claimed, and returns that estimate.
 function Accounts.charge(backlog)
   local account = backlog.account
-  local estimate = math.floor((account.mean or Accounts.book(backlog.queue).summary.mean or LEAST_COST) + 0.5)
+  local estimate = math.floor((account.mean or Accounts.book(backlog.queue).summary.mean or Sharing.LEAST_COST) + 0.5)
   account.service = account.service + estimate / account.weight
   return estimate
-end
-
-local function updated_mean(mean, latest, count)
-  local kept = (1 - WEIGHT_OF_LATEST) ^ count
-  return kept * (mean or latest) + (1 - kept) * latest
 end
 
 -- `correction` is a Correction (see claims.py): what some messages really cost.
 function Accounts.correct(queue, correction)
   local backlog, count = Accounts.backlog(queue, correction.tenant), correction.count
   local account, summary = backlog.account, Accounts.book(queue).summary
-  local spent = math.max(correction.spent, count * LEAST_COST)
+  local spent = math.max(correction.spent, count * Sharing.LEAST_COST)
   if account.level == Accounts.IDLE then
     account.service = math.max(account.service, Accounts.clock(queue, account.level))
   end
   account.service = account.service + (spent - correction.charged) / account.weight
   if count > 0 then
-    account.mean = updated_mean(account.mean, spent / count, count)
-    summary.mean = updated_mean(summary.mean, spent / count, count)
+    account.mean = Sharing.updated_mean(account.mean, spent / count, count)
+    summary.mean = Sharing.updated_mean(summary.mean, spent / count, count)
   end
   set_level(backlog, account.level)
 end
@@ -207,7 +197,7 @@ end
 
 -- Files anew the tenant whose promotion has been due the longest. Returns whether there was one.
 function Accounts.promote_one(queue)
-  local tenant, due_at = SortedSets.first(Accounts.promotions_key(queue))
+  local tenant, due_at = SortedSets.first(promotions_key(queue))
   if not tenant or due_at > Clock.now then return false end
   Accounts.file(Accounts.backlog(queue, tenant))
   return true
@@ -215,7 +205,7 @@ end
 
 -- Removes all of a queue's accounts, and all that leads to them.
 function Accounts.close_all(queue)
-  local keys = { Accounts.key(queue), Accounts.bases_key(queue), Accounts.promotions_key(queue) }
+  local keys = { Accounts.key(queue), Accounts.bases_key(queue), promotions_key(queue) }
   keys[#keys + 1] = Accounts.level_key(queue, Accounts.IDLE)
   for number = 1, #queue.steps do
     keys[#keys + 1] = Accounts.level_key(queue, Queues.list_name(queue, number))

@@ -19,7 +19,7 @@ function Answers.remember(order, token_prefix, count)
   )
 end
 
--- The tokens that an order was given before, and whether a later order has been answered since.
+-- The tokens that an order was given before, and the serial of the last order that was remembered.
 function Answers.recall(order)
   local remembered = Store.try_read('GET', Keys.of('asked', order.consumer_id)) or ''
   local serial, token_prefix, count = remembered:match('^(%d+) (%S+) (%d+)$')
@@ -27,7 +27,7 @@ function Answers.recall(order)
   for number = 1, tonumber(serial) == order.serial and tonumber(count) or 0 do
     tokens[number] = token_prefix .. number
   end
-  return tokens, serial ~= nil and tonumber(serial) > order.serial
+  return tokens, serial and tonumber(serial)
 end
 
 return Answers

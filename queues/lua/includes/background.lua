@@ -15,16 +15,13 @@ local Background = {}
 -- A timer costs about as much as three jobs' changes of state.
 local TIMER_COST = 3
 
--- How soon a timer is tried again while a worker of an earlier release has its request, in milliseconds.
-local POSTPONEMENT = 250
-
 -- Ends a job's wait, if its time has come.
 function Background.wake(job)
   local wait = job.wait
   if not (wait and wait.ends_at and wait.ends_at <= Clock.now) then return end
   local call = job.call
   if wait.on == 'start' then
-    require('starts').review(job)
+    require('starts').start_if_ready(job)
   elseif call.task then
     Timers.clear(call.priority, 'wake ' .. job.id)
     Dispatch.enqueue(job, { starts_attempt = wait.starts_attempt })
@@ -91,7 +88,7 @@ local function fire(name, priority)
     if not kinds[kind] then error('it is of an unknown kind') end
     kinds[kind](subject)
   end, function(fault)
-    if fault == Faults.POSTPONED then return Timers.set(priority, name, POSTPONEMENT) end
+    if fault == Faults.POSTPONED then return Timers.set(priority, name, Faults.POSTPONEMENT) end
     local DeadLetters = require('dead_letters')
     DeadLetters.add({ reason = DeadLetters.set_aside_reason(fault), timer = { name = name, priority = priority } })
   end)

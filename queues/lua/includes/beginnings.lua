@@ -18,7 +18,7 @@ function Beginnings.start(job, urgent)
   job.wait = { on = 'start', start_at = start_at }
   if job.request then job.request.unstarted = nil end
   if call.unique then require('unique/arrivals').admit(job) end
-  if job.wait then require('starts').review(job, urgent) end
+  if job.wait then require('starts').start_if_ready(job, urgent) end
 end
 
 -- A leaf learns its key only in a delivery, which is not counted as an attempt. It would wait for ever for a key that

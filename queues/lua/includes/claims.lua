@@ -18,17 +18,14 @@ local Claims = {}
 -- How many unwanted messages one script passes over. One that it has to set aside counts for many.
 local MOST_PASSED_OVER, COST_OF_SETTING_ASIDE = 200, 20
 
--- How soon a message is offered again while a worker of an earlier release has its request, in milliseconds.
-local POSTPONEMENT = 250
-
 -- How often a suspect is looked at again while its tenant is paused, in milliseconds.
 local PAUSED_SUSPECT_DELAY = 5000
 
 -- A script stops claiming once its messages have so many bytes.
 local LARGE_REPLY = 1000000
 
--- In milliseconds: how much work a tenant may give in a row.
-local MOMENT = 5
+-- How much work one tenant may give in a row. With the timesheet's threshold, it bounds how far shares can be out.
+local TENANT_BATCH_MS = 5
 
 local claims, claimed_bytes, passed_over, met_a_job = {}, 0, 0, false
 
@@ -52,7 +49,7 @@ local function describe(token, message, job)
   return claim
 end
 
--- What `begin_job` gives for a run that needed no worker to launch its tasks.
+-- Stands in for the claim of a run that needed no worker to launch its tasks (see known_launches.lua).
 local LAUNCHED = {}
 
 local function begin_job(message, token, order)
@@ -61,17 +58,17 @@ local function begin_job(message, token, order)
   if not job then return nil end
   local is_new_run = job.call.kind == 'run' and not job.history.started and not job.journal.epoch
   Deliveries.begin(job, message, token, order.worker)
-  if is_new_run and order.may_skip_launches then
+  if is_new_run and order.broker_may_launch then
     local launch = require('known_launches').commit_for(job, order.consumer_id)
     if launch and require('commits').apply_all({ launch }) then return LAUNCHED end
-    job.lease.keeps_launch = true
+    job.lease.should_save_launch = true
   end
   return describe(token, message, job)
 end
 
 local function set_aside(fault, message)
   passed_over = passed_over + COST_OF_SETTING_ASIDE
-  if fault == Faults.POSTPONED then return require('delayed').hold(message, POSTPONEMENT) end
+  if fault == Faults.POSTPONED then return require('delayed').hold(message, Faults.POSTPONEMENT) end
   local DeadLetters = require('dead_letters')
   DeadLetters.add_message(message, DeadLetters.set_aside_reason(fault))
 end
@@ -96,7 +93,7 @@ local function lease(order, message)
 end
 
 -- Takes from a list of packed messages until the script has `most` claims. Returns whether any are left.
-local function take_apart(order, key, most)
+local function take_from_side_list(order, key, most)
   local Lists = require('lists')
   while #claims < most and passed_over < MOST_PASSED_OVER and not Lists.is_empty(key) do
     local packed = Lists.take(key)
@@ -124,12 +121,9 @@ local function open_queue(order, queue, participants)
   if queue.was_sent_apart or not queue.is_stored_empty and Store.any_exists(suspects, gathers, accounts) then
     queue.has_accounts = queue.has_accounts or Store.any_exists(accounts)
     if Store.any_exists(suspects, gathers) or queue.was_sent_apart then
-      if order.may_take_suspect and order.free > 0 then take_apart(order, suspects, 1) end
-      gathers_left = take_apart(order, gathers, order.most)
+      if order.may_take_suspect and order.free > 0 then take_from_side_list(order, suspects, 1) end
+      gathers_left = take_from_side_list(order, gathers, order.most)
     end
-  end
-  for _, correction in ipairs(queue.has_accounts and order.corrections or {}) do
-    if correction.queue == queue.name then require('accounts').correct(queue, correction) end
   end
   local lanes = Lanes.holding(queue)
   if lanes[1] or queue.has_accounts then participants[#participants + 1] = { queue = queue, lanes = lanes } end
@@ -162,6 +156,7 @@ end
 -- Puts the first tasks of a run that has just been launched where this script can claim them.
 local function take_in_launch(participant)
   local queue = participant.queue
+  -- This script goes on claiming, and decides at its end whether another worker must be woken.
   local was_waking = Lanes.is_waking(queue.name)
   require('chore_work').run()
   require('outbox').empty_into_lanes()
@@ -190,10 +185,10 @@ local function may_take_more(order)
 end
 
 -- To choose a tenant costs more than a very short task does. So the one that has just given a message also gives the
--- next few that are only being prefetched, if together they are a moment's work.
-local function take_rest_of_moment(order, participant, backlog, level)
-  local estimate = claims[#claims].charge.estimate
-  for _ = 2, MOMENT / estimate do
+-- next few that are only being prefetched, as far as they fit in one batch.
+local function prefetch_from_same_tenant(order, participant, backlog, level)
+  local batch_size = math.floor(TENANT_BATCH_MS / claims[#claims].charge.estimate)
+  for _ = 1, batch_size - 1 do
     if #claims < order.free or not may_take_more(order) then return end
     local lane, rank, credit = Backlogs.choose(backlog)
     if not lane or rank.level > level or not take_head(order, participant, backlog, lane, rank, credit) then return end
@@ -204,8 +199,9 @@ local function take_from_lanes(order, participants)
   local first_level, first_queue = nil, nil
   while may_take_more(order) do
     local participant, backlog, lane, rank, credit = next_lane(participants)
-    if not participant or not lane and backlog.tenant == '' then return end
-    -- What is prefetched cannot be overtaken, so nothing is that ranks below the first message.
+    if not participant then return end
+    if not lane and backlog.tenant == '' then return end -- Only work with no tenant was left, and it has run out.
+    -- A prefetched message cannot be overtaken, so none is prefetched that ranks below the first.
     local ranks_lower = lane
       and first_level
       and (rank.level > first_level or order.in_order and lane.queue ~= first_queue)
@@ -216,7 +212,7 @@ local function take_from_lanes(order, participants)
       first_level, first_queue = first_level or rank.level, first_queue or lane.queue
       if participants[2] and not order.in_order then require('sharing').send_to_back(participants, participant) end
       if not participants[2] and claims[#claims].charge then
-        take_rest_of_moment(order, participant, backlog, math.min(rank.level, first_level))
+        prefetch_from_same_tenant(order, participant, backlog, math.min(rank.level, first_level))
       end
     end
     -- Work with no tenant is filed whenever its queue makes an offer, which it also does after the last claim.
@@ -251,12 +247,23 @@ local function is_paused(queue_name)
   return Store.any_exists(Keys.PAUSES) and require('pauses').of_queue(queue_name)
 end
 
+-- A queue that has emptied meanwhile has no accounts, and nobody is owed anything there.
+local function correct_accounts(queue, corrections)
+  for _, correction in ipairs(corrections) do
+    if correction.queue == queue.name then
+      queue.has_accounts = queue.has_accounts or Store.any_exists(Keys.of_queue('accounts', queue.name))
+      if queue.has_accounts then require('accounts').correct(queue, correction) end
+    end
+  end
+end
+
 local function take_new(order)
   local queues, participants, more = Queues.get_all(order.queues), {}, false
   Lanes.find_empty(queues)
   if Lanes.any_waking() then require('outbox').empty_into_lanes() end
   for _, queue in ipairs(queues) do
     if not queue.fault and (Lanes.is_waking(queue.name) or not queue.is_stored_empty) then
+      if order.corrections then correct_accounts(queue, order.corrections) end
       local gathers_left = not is_paused(queue.name) and open_queue(order, queue, participants)
       Lanes.set_waking(queue.name, gathers_left)
       more = more or gathers_left
@@ -282,17 +289,17 @@ function Claims.take(order)
     Reply.work_due_in(work_in)
   end
 
-  local earlier_tokens, is_outdated = Answers.recall(order)
-  if is_outdated then return nil, false end
+  local earlier_tokens, last_serial = Answers.recall(order)
+  if last_serial and last_serial > order.serial then return nil, false end
   if earlier_tokens[1] then repeat_answer(order, earlier_tokens) end
   if claims[1] then return claims, true end
+  if last_serial == order.serial then order.corrections = nil end -- They were made when it first came.
 
   -- The time keeps the tokens of an order that is served anew apart from those that lapsed.
   order.token_prefix = order.consumer_id .. '.' .. order.serial .. '.' .. Clock.now % 1000000 .. '.'
   local more = take_new(order)
-  if not claims[1] then return nil, more end
-  Answers.remember(order, order.token_prefix, #claims)
-  return claims, more
+  if claims[1] or order.corrections then Answers.remember(order, order.token_prefix, #claims) end
+  return claims[1] and claims, more
 end
 
 return Claims

@@ -149,7 +149,7 @@ local function apply(commit)
     return false
   end
   if job.lease.retry then commit.outcome = require('unique/retries').outcome(job, job.lease.retry) end
-  if commit.same_given_inputs and job.lease.keeps_launch then require('known_launches').keep(job, commit) end
+  if commit.repeatable_for_inputs and job.lease.should_save_launch then require('known_launches').save(job, commit) end
   Holders.let_go(job, usage)
   record(job, commit)
   return true

@@ -10,9 +10,6 @@ local Timers = require('timers')
 
 local Delayed = {}
 
--- How often a queue that has a fault is tried again, in milliseconds.
-local FAULT_PAUSE = 1000
-
 local NAMES_BY_TASK_ID = Keys.of('delayed-ids')
 
 local count = 0
@@ -54,7 +51,7 @@ function Delayed.hold(message, delay, name)
 end
 
 function Delayed.hold_for_faulty_queue(message)
-  Delayed.hold(message, FAULT_PAUSE)
+  Delayed.hold(message, require('faults').SPOILED_KEY_PAUSE)
 end
 
 -- The message, which stays where it is.

@@ -57,7 +57,7 @@ local function tell_doer(job, place)
   if place.holds_up_parent then Chores.add('wind_down', Records.parent(job), { 1, 1 }) end
 end
 
--- The one place where a job becomes finished. All that is open beneath it is cancelled, and no undo runs.
+-- Every unfinished job becomes finished here. All that is open beneath it is cancelled, and no undo runs.
 function Endings.finish(job, state, stored_error)
   local journal, lease = job.journal, job.lease
   local first_open_child = job.wait and job.wait.first_child

@@ -5,6 +5,9 @@ local Faults = {}
 -- The reason for work that is sound, but must wait for a worker of an earlier release.
 Faults.POSTPONED = 'POSTPONED'
 
+-- In milliseconds: how soon such work is tried again, and how soon work is that a spoiled key holds up.
+Faults.POSTPONEMENT, Faults.SPOILED_KEY_PAUSE = 250, 1000
+
 local reasons = {} -- by subject
 local reports = nil
 local current_subject = nil

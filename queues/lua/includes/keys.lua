@@ -1,4 +1,4 @@
--- The name of every key and channel. docs/formats.md says what each holds.
+-- Makes the name of every key and channel. docs/formats.md says what each holds.
 local PREFIX = ARGV[1]
 local OURS = PREFIX .. 'ensemble:'
 

@@ -27,7 +27,7 @@ local function let_start(job, urgent)
 end
 
 -- Lets a job that waits for its start join its queue if it may, and otherwise notes what holds it back.
-function Starts.review(job, urgent)
+function Starts.start_if_ready(job, urgent)
   local wait = job.wait
   wait.start_at, wait.quiet_at = unless_passed(wait.start_at), unless_passed(wait.quiet_at)
   wait.behind = job.call.unique and require('unique/holding').job_in_front(job)

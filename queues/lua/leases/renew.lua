@@ -12,7 +12,7 @@ local Timers = require('timers')
 
 local MOST_AT_ONCE = 500
 
--- See format_1/sweep.lua.
+-- See format_1/sweep.lua. Both formats use the last, so the sweep must look at it to tell whose its tokens are.
 local KEYS_TO_SWEEP = { Keys.of('timers'), Keys.of('chores'), Keys.of('limits'), Keys.of('kept-callers'), Keys.STOPPED }
 
 local function set_lapse_time(tokens, lapses_at)

@@ -2,6 +2,7 @@
 -- Arguments: queue, priority, layout, message, tenant, and is_successor if it follows from work that was accepted.
 -- Where the next such message needs no more checks, it gives the `route` for push_again.lua.
 local Arguments = require('arguments')
+local Format = require('format')
 local Lanes = require('lanes')
 local Messages = require('messages')
 local Queues = require('queues')
@@ -26,4 +27,7 @@ Lanes.set_waking(queue.name, true)
 if message.tenant then return require('filing').put_behind(queue, message) end
 local lane = Lanes.open(queue, message.lane)
 Lanes.put_behind(lane, message)
-if queue.published and not queue.capacity then return { route = { queue.published, lane.list } } end
+local is_marked_current = Format.pulse_text and Format.marked == Format.CURRENT
+if is_marked_current and queue.published and not queue.capacity then
+  return { route = { settings = queue.published, list = lane.list } }
+end

@@ -7,6 +7,7 @@
 local Clock = require('clock')
 local Keys = require('keys')
 local LimitStates = require('limits/limit_states')
+local Sharing = require('sharing')
 local SortedSets = require('sorted_sets')
 local Store = require('store')
 local Tenants = require('tenants')
@@ -18,12 +19,6 @@ local IDLE = Timers.LOWEST_LEVEL + 1
 
 -- The base of a tenant that has calls in the line, but takes no part for now.
 local STANDING_ASIDE = IDLE
-
--- In tokens, calls or milliseconds.
-local LEAST_COST = 1
-
--- How much the latest permit counts in the mean time for which one is held.
-local WEIGHT_OF_LATEST = 0.2
 
 -- How many idle tenants are forgotten for each permit, which is more than can have become idle.
 local MOST_FORGOTTEN = 2
@@ -127,7 +122,7 @@ end
 function LineTurns.charge(limit, share, tenant)
   advance_clocks(limit.key)
   local is_timed = not (limit.tokens or limit.requests)
-  local estimate = math.max(LEAST_COST, share.tokens or is_timed and turns_of(limit.key).mean_hold or 0)
+  local estimate = math.max(Sharing.LEAST_COST, share.tokens or is_timed and turns_of(limit.key).mean_hold or 0)
   add_service(limit.key, tenant, estimate)
   share.turn = { tenant = tenant, estimate = estimate, since = is_timed and Clock.now or nil }
 end
@@ -137,11 +132,11 @@ function LineTurns.correct(share, tokens)
   local turn = share.turn
   local cost = turn.since and Clock.now - turn.since or share.tokens and tokens
   if not cost then return end
-  cost = math.max(LEAST_COST, cost)
+  cost = math.max(Sharing.LEAST_COST, cost)
   add_service(share.key, turn.tenant, cost - turn.estimate)
   if not turn.since then return end
   local turns = turns_of(share.key)
-  turns.mean_hold = (1 - WEIGHT_OF_LATEST) * (turns.mean_hold or cost) + WEIGHT_OF_LATEST * cost
+  turns.mean_hold = Sharing.updated_mean(turns.mean_hold, cost, 1)
 end
 
 -- Once nothing waits in a line, nobody is owed anything there.

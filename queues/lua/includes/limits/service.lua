@@ -17,9 +17,6 @@ local Service = {}
 -- Serving a call costs about as much as three jobs' changes of state.
 local CALL_COST = 3
 
--- How often a line whose key is spoiled is tried again, in milliseconds.
-local FAULT_PAUSE = 1000
-
 local function wake(job, has_permit)
   Lines.leave(job)
   local wait = job.wait
@@ -93,7 +90,7 @@ function Service.serve(gate_name)
       end) then return end
     end
   end, function()
-    Timers.set(0, 'line ' .. gate_name, FAULT_PAUSE)
+    Timers.set(0, 'line ' .. gate_name, Faults.SPOILED_KEY_PAUSE)
   end)
 end
 

@@ -71,7 +71,7 @@ function Arrivals.skip(call)
   if not answer or answer.call.kind == 'plain' and not is_celery_task then return nil end
   if waiter and rule.debounce and not rule.is_stray_retry then
     debounce(waiter.wait, rule)
-    require('starts').review(waiter)
+    require('starts').start_if_ready(waiter)
   end
   return answer
 end

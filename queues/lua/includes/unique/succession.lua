@@ -11,7 +11,7 @@ local function pass_on(name)
   if KeyLeases.any(name) then return end
   KeyStates.set(name, 'stopping', nil)
   local waiter = KeyStates.waiter(name)
-  if waiter then return require('starts').review(waiter) end
+  if waiter then return require('starts').start_if_ready(waiter) end
   KeyStates.set(name, 'waiter', nil) -- It may name a job whose record is lost.
 end
 

@@ -11,7 +11,7 @@ from .operations.lease_operations import LeaseOperations
 _FRESH_ON_REDIS, _FRESH_IN_MEMORY = 0.25, 0.01
 
 
-class StopWatch:
+class CancellationWatcher:
     """Remembers the tokens that were asked about since the look before last, and no others."""
 
     def __init__(self, operations: LeaseOperations) -> None:
