@@ -19,7 +19,7 @@ from .queues.starts import Unique, check_unique, unique_as_json
 from .service import Service
 from .workers.canvas.of_users import call_of_canvas
 from .workers.celery.attachment import app_of
-from .workers.embedded.local import finished, local_broker
+from .workers.embedded.local import local_broker, run_to_end
 from .workers.label_headers import TAGS, TENANT, UNIQUE
 
 
@@ -37,13 +37,13 @@ class Runtime:
         templates.require(
             plan_of(ensemble).fields, templates.as_inputs(json.loads(text)), f"ensemble {ensemble.name!r}"
         )
-        with finished(ensemble, None, text, stop=stop, tenant=tenant, tags=tags) as entry:
+        with run_to_end(ensemble, None, text, stop=stop, tenant=tenant, tags=tags) as entry:
             return read_output(local_broker(), entry, ensemble)
 
     def call(self, tool: Tool[..., Any], text: str, keywords: bool) -> Entry:
         """Run one tool in this process, and return its finished job."""
         name = "tool" if tool.name == "run" else tool.name
-        with finished(Ensemble("local", shares={name: tool}), name, text, keywords) as entry:
+        with run_to_end(Ensemble("local", shares={name: tool}), name, text, keywords) as entry:
             return entry
 
     def signature(self, ensemble: Ensemble, inputs: Any, tenant: str | None, tags: Tags, unique: Unique | None) -> Any:

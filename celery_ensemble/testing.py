@@ -166,7 +166,7 @@ class _StandInCatalog(LocalCatalog):
 
 
 def _replace_tool(real: Tool[..., Any], stand_in: StandIn) -> Tool[..., Any]:
-    """The stand-in does the work. The review, retries, timeout and read-only mark stay those of the real tool."""
+    """The stand-in does the work. The review, retries, timeout, limits and read-only mark stay the real tool's."""
     tool: Tool[..., Any] = stand_in if isinstance(stand_in, Tool) else FunctionTool(stand_in, name=real.name)
     details = details_of(tool)
     return copy_tool(
@@ -175,6 +175,7 @@ def _replace_tool(real: Tool[..., Any], stand_in: StandIn) -> Tool[..., Any]:
         read_only=real.read_only or tool.read_only,
         retries=real.retries or tool.retries,
         timeout=real.timeout or tool.timeout,
+        limits=real.limits or tool.limits,
     )
 
 

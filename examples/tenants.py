@@ -31,7 +31,7 @@ def waiting(client: Client, tenant: str) -> int:
 
 
 def main() -> None:
-    with ingest.start(broker_url=os.environ["CELERY_BROKER_URL"]), Client() as client:
+    with ingest.start(broker_url=os.environ.get("CELERY_BROKER_URL", "redis://")), Client() as client:
         print(f"On an idle fleet, acme's three documents take {time_three_documents(client, 'acme'):.1f} s.")
 
         flood = client.submit_many("ingest", [WorkRequest("read", f"d-{n}", tenant="bulk-co") for n in range(FLOOD)])

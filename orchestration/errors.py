@@ -7,7 +7,7 @@ from ..queues.errors import DefinitionError, EnsembleError
 
 
 class ToolError(EnsembleError):
-    """A failure that the caller, or a model, can read and act on. It is never retried."""
+    """A failure that the caller, or a model, can read and act on. It is not retried, unless its kind says so."""
 
 
 class InvalidInput(ToolError):
@@ -31,7 +31,7 @@ class ReviewRejected(ToolError):
 
 
 class BudgetExceeded(ToolError):
-    """A model call would take a run past its budget."""
+    """A model call would take a run, or a tenant, past its budget."""
 
 
 class ModelError(ToolError):

@@ -126,22 +126,30 @@ def _in_words(what: Paused) -> str:
 
 @click.command()
 @_what_to_pause
+@json_option
 @broker_option
-def pause(queue: str | None, tenant: str | None) -> None:
+def pause(queue: str | None, tenant: str | None, as_json: bool) -> None:
     """Start no more steps of a queue, of a tenant, or of a tenant in one queue.
 
     Steps that are running finish, and submissions are accepted.
     """
     what = Paused(queue, tenant)
-    say(f"{_in_words(what)} {'is paused' if open_link().set_paused(what, True) else 'was paused already'}.")
+    changed = open_link().set_paused(what, True)
+    if as_json:
+        return show_json({"changed": changed})
+    say(f"{_in_words(what)} {'is paused' if changed else 'was paused already'}.")
 
 
 @click.command()
 @_what_to_pause
+@json_option
 @broker_option
-def resume(queue: str | None, tenant: str | None) -> None:
+def resume(queue: str | None, tenant: str | None, as_json: bool) -> None:
     """End the pause that was made with the same options."""
     what = Paused(queue, tenant)
-    if open_link().set_paused(what, False):
+    changed = open_link().set_paused(what, False)
+    if as_json:
+        return show_json({"changed": changed})
+    if changed:
         return say(f"{_in_words(what)} is resumed.")
     say(f"{_in_words(what)} has no pause of just that kind. `ensemble queues` lists those that there are.")

@@ -23,6 +23,6 @@ class AppLink(BrokerLink):
         if not (signals.before_task_publish.receivers or signals.after_task_publish.receivers):
             return self.broker.submit(stored)
         return [
-            headers.submit_with_signals(self._app, self.broker, each, request.input)
+            headers.submit_with_signals(self._app, self.broker, each, request)
             for request, each in zip(requests, stored, strict=True)
         ]

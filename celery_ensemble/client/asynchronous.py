@@ -15,7 +15,7 @@ from ..queues.operations.keys import News
 from ..queues.records import JobState
 from ..queues.requests import WorkRequest, WorkResponse
 from ..queues.searches import Moment
-from .blocking import Client, FoundJob, FoundJobs, Job, event_id, patience
+from .blocking import Client, FoundJob, FoundJobs, Job, checked_timeout, event_id
 from .found import pages, steps
 from .searching import Change
 from .waiting import off_loop, off_loop_with_locals, wait_for
@@ -57,7 +57,9 @@ class AsyncJob:
     transcript = _threaded(Job.transcript)
 
     async def _finished(self, read: Callable[[str, float], T | None], timeout: Duration | None) -> T:
-        found = await wait_for(self._blocking._link, News.DONE, self.id, partial(read, self.id), patience(timeout))
+        found = await wait_for(
+            self._blocking._link, News.DONE, self.id, partial(read, self.id), checked_timeout(timeout)
+        )
         return await off_loop(self._blocking._in_time, None) if found is None else found
 
     async def result(self, timeout: Duration | None = None) -> EnsembleOutput:
@@ -78,7 +80,10 @@ class AsyncJob:
 
         first = True
         while not ended:
-            events, ended = await wait_for(link, News.EVENTS, self.id, look, patience(None), first) or ([], False)
+            events, ended = await wait_for(link, News.EVENTS, self.id, look, checked_timeout(None), first) or (
+                [],
+                False,
+            )
             first = False
             for event in events:
                 seen = event.id or seen

@@ -57,7 +57,7 @@ def connect(url: str | Celery | None, token: str | None = None) -> Link:
     return BrokerLink(Broker(RedisStore.at(url)))
 
 
-def patience(timeout: Duration | None) -> float | None:
+def checked_timeout(timeout: Duration | None) -> float | None:
     """How long a caller may wait. Inside a worker it may not."""
     limit = None if timeout is None else seconds(timeout, "the timeout", zero=True)
     if limit != 0 and (
@@ -94,11 +94,11 @@ class Job:
 
     def result(self, timeout: Duration | None = None) -> EnsembleOutput:
         """Returns and raises as Ensemble.run does. A TimeoutError leaves the job running."""
-        return output_of(*self._in_time(self._link.outputs(self.id, patience(timeout))), self._ensemble)
+        return output_of(*self._in_time(self._link.outputs(self.id, checked_timeout(timeout))), self._ensemble)
 
     def response(self, timeout: Duration | None = None) -> WorkResponse:
         """The response, whatever the outcome. A TimeoutError leaves the job running."""
-        return self._in_time(self._link.response(self.id, patience(timeout)))
+        return self._in_time(self._link.response(self.id, checked_timeout(timeout)))
 
     def _in_time(self, found: T | None) -> T:
         if found is None:
@@ -140,7 +140,7 @@ class Job:
         seen, ended, begun = event_id(after), False, False
         while not ended:
             try:
-                events, ended = self._link.events(self.id, seen, patience(None))
+                events, ended = self._link.events(self.id, seen, checked_timeout(None))
             except BrokerUnavailable:
                 if not begun:
                     raise
@@ -264,7 +264,7 @@ class Client:
         """The job that has an id. Nothing is read until it is used."""
         if not isinstance(job_id, str):
             raise InvalidRequest(f"the job's id is {job_id!r}. Give it as text.")
-        return Job(self._link, job_id, ensemble)
+        return Job(self._link, job_id, ensemble if isinstance(ensemble, Ensemble) else None)  # A name gives no types.
 
     def jobs(
         self,
@@ -284,9 +284,11 @@ class Client:
         search = Search(name, state_named(state), tenant, {} if tags is None else tags, since, until, error)
         return FoundJobs(self._link, search)
 
-    def reviews(self, ensemble: str | None = None, job_id: str | None = None) -> list[PendingReview]:
+    def reviews(self, ensemble: Ensemble | str | None = None, job_id: str | None = None) -> list[PendingReview]:
         """Those that wait for a decision, oldest first."""
-        return self._link.reviews(ensemble, job_id)
+        if not isinstance(job_id, str | None):
+            raise InvalidRequest(f"the job's id is {job_id!r}. Give it as text.")
+        return self._link.reviews(ensemble.name if isinstance(ensemble, Ensemble) else ensemble, job_id)
 
     def decide(self, review_id: str | PendingReview, decision: Decision, by: str | None = None) -> bool:
         """Returns False if the review had that decision already. One that is late, or conflicts with an earlier one,

@@ -68,7 +68,7 @@ class BrokerLink:
     def submit_canvas(self, canvas: Mapping[str, Any], requests: Sequence[WorkRequest]) -> list[str]:
         stored = [(request_of_canvas(canvas, request), request) for request in requests]
         app = app_of_canvas(canvas)
-        return [headers.submit_with_signals(app, self.broker, each, request.input) for each, request in stored]
+        return [headers.submit_with_signals(app, self.broker, each, request) for each, request in stored]
 
     def status(self, job_id: str) -> JobStatus:
         job = self.broker.get(job_id).job

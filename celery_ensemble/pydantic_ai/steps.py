@@ -99,7 +99,7 @@ class Steps:
             return [await self._journal.once(asks[0].key, effect)]
         children = [ask.submit() for ask in asks if ask.submit]
         for ask, child in zip(asks, children, strict=True):
-            child.asked.call.fingerprint, child.is_heard = ask.key, True
+            child.asked.call.fingerprint, child.was_awaited = ask.key, True
         await self._journal.step()
         return [_outcome(child) for child in children]
 

@@ -1,5 +1,6 @@
 """The kitchen shares a task and a tool, and serves them on a port. It needs no Redis.
 
+    pip install '.[gateway]'
     python examples/kitchen/kitchen.py [PORT]
 
 With OPENAI_API_KEY set a real model cooks; without it, a script does.

@@ -2,6 +2,7 @@
 
     python examples/kitchen/room_service.py [URL]
 
+It waits until kitchen.py answers.
 With OPENAI_API_KEY set a real model takes the order; without it, a script does.
 """
 

@@ -23,7 +23,7 @@ from ..trails.keeping import Keeping
 from . import registry, runtime_seam
 from .checks import check_list, set_fields
 from .interface import TEXT_SCHEMA, default_description
-from .model import Model, Models, RateLimit, each_model
+from .model import Model, Models, RateLimit, chain_of, each_model
 from .network_task import NetworkTask
 from .plan import Plan
 from .review import Decision, PendingReview
@@ -135,7 +135,8 @@ class Ensemble:
             raise DefinitionError(
                 f"{owner} has a budget per {self.budget.per}, which only a tenant can have. Remove per."
             )
-        if self.budget and self.budget.cost and (free := [each.name for each in models if each.price is None]):
+        free = [each.name for model in models for each in chain_of(model) if each.price is None]
+        if self.budget and self.budget.cost and free:
             raise DefinitionError(
                 f"{owner} has a budget in money, but model {free[0]!r} has no price. Give it price=Price(...)."
             )

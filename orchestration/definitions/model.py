@@ -57,6 +57,8 @@ class Price:
     cached_input: float | None = None
 
     def __post_init__(self) -> None:
+        if self.input is None or self.output is None:
+            raise DefinitionError("Price lacks its input or its output. Give both, with 0 for what is free.")
         check_amount("Price's input", self.input, zero=True)
         check_amount("Price's output", self.output, zero=True)
         check_amount("Price's cached_input", self.cached_input, zero=True)

@@ -26,12 +26,12 @@ class Stage:
 
 
 class _Ends(Interface):
-    """A pipeline takes what its first tool takes, and returns what its last one returns."""
+    """A pipeline takes what its first tool takes, and returns what its last one returns, unless that is adapted."""
 
-    def __init__(self, owner: str, first: Interface, last: Interface) -> None:
+    def __init__(self, owner: str, first: Interface, returns: Any) -> None:
         super().__init__(owner)
         self._first = first
-        self._returns = last.returns
+        self._returns = returns
         self._takes_text = first.takes_text
 
     @property
@@ -66,7 +66,8 @@ class ToolPipeline(Tool[..., Any]):
         self._forwards_errors = on_error == "forward"
         self._stages = _stages(name, steps)
         tools = [stage.tool for stage in self._stages]
-        ends = _Ends(f"tool {name!r}", details_of(tools[0]).interface, details_of(tools[-1]).interface)
+        returns = None if self._stages[-1].adapters else details_of(tools[-1]).interface.returns
+        ends = _Ends(f"tool {name!r}", details_of(tools[0]).interface, returns)
         description = description or f"Runs {', then '.join(each.name for each in tools)}"
         super().__init__(name, description, all(each.read_only for each in tools), ToolDetails(ends, parts=tools))
 

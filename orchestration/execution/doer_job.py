@@ -29,18 +29,18 @@ async def call_doer(running: RunningJob, definition: Doer[..., Any], arguments: 
     except RestartAsked as asked:
         text, _ = parameters_of(definition).encode_call(asked.args, asked.kwargs)
         parameters_of(definition).validate(json.loads(text), keywords=True)  # Only this life still has its undos.
-        await _see_out_children(running)
+        await _wait_for_remaining_children(running)
         await Park(Restart(text))
         raise
     except RuntimeError as error:
         if str(error).startswith(_NO_LOOP):
             raise DefinitionError(f"doer {definition.name!r} {FOREIGN_AWAIT}") from error
         raise
-    await _see_out_children(running)
+    await _wait_for_remaining_children(running)
     return value
 
 
-async def _see_out_children(running: RunningJob) -> None:
+async def _wait_for_remaining_children(running: RunningJob) -> None:
     """Wait for every child that has not left its step. The broker cancels the others."""
     journal = running.journal
     for child in (*journal.pending, *journal.loose):
@@ -54,7 +54,7 @@ async def _see_out_children(running: RunningJob) -> None:
 
 
 def _warn_of_unheard_failures(running: RunningJob) -> None:
-    failed = [child.ended.job for child in running.journal.failed if not (child.is_heard or child.is_apart)]
+    failed = [child.ended.job for child in running.journal.failed if not (child.was_awaited or child.is_apart)]
     if not failed:
         return
     named = [f"{job.call.name} ({error_of(job).describe()[:_MESSAGE_SHOWN]})" for job in failed[:_FAILURES_NAMED]]

@@ -107,7 +107,7 @@ class DoerContext:
         listed = _listed(handles, "gather")
         children = [child_of(handle) for handle in listed if isinstance(handle, Handle)]
         for child in children:
-            child.is_heard = True
+            child.was_awaited = True
         values = []
         for handle in listed:
             if isinstance(handle, Handle) and races.is_unstarted_receive(child_of(handle)):
@@ -124,8 +124,10 @@ class DoerContext:
     async def first(self, handles: Iterable[Handle[R]]) -> Handle[R]: ...
     @overload
     async def first(self, handles: Iterable[Awaitable[object]]) -> Handle[Any]: ...
-    async def first(self, handles: Iterable[Any], *_one_by_one: object) -> Handle[Any]:
+    async def first(self, handles: Iterable[Any], *one_by_one: object) -> Handle[Any]:
         """The handle that finishes first, well or badly. The others go on, each by itself."""
+        if one_by_one:
+            raise DefinitionError("ctx.first was given handles one by one. Give them as one list.")
         listed = _listed(handles, "first")
         if wrong := [each for each in listed if not isinstance(each, Handle)]:
             raise DefinitionError(
@@ -165,7 +167,7 @@ class DoerContext:
             call.delay = millis(limit)
             call.timeout_error = store_error(WaitTimeout(f"the signal {name!r} did not come within {limit:g} s"))
         child = Child(NewJob(call), is_apart=True)
-        return Handle(self._running, child, lambda output: _signal_value(output, child, type))
+        return Handle(self._running, child, lambda output: _signal_value(output, child, type), type)
 
     async def review(self, review: Review, text: str) -> str:
         """Returns the text as it was approved or edited. A rejection raises ReviewRejected."""

@@ -25,7 +25,7 @@ class Handle(Generic[R]):
         self._output_type = output_type
 
     def __await__(self) -> Generator[Any, None, R]:
-        self._child.is_heard = True
+        self._child.was_awaited = True
         yield from races.wait_for(self._running.journal, self._child).__await__()
         return self._read(self._child.output())
 

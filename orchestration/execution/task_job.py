@@ -42,8 +42,9 @@ async def perform_task(running: RunningJob, task: Task[Any]) -> Output:
     began = time.monotonic()
     earlier = _context_entries(running)
     ctx = _context(running, task, earlier)
-    if running.journal.length == 0:
+    if task.input_guardrails and running.journal.length == 0 and not running.attempt_state.get("guarded"):
         _guard(task.input_guardrails, ctx, "input")
+        running.attempt_state["guarded"] = True  # A wait for a limit adds nothing to the journal.
     if task.review_before:
         shown = ctx.description
         ctx.description = await reviews.ask(running, task.review_before, shown)
@@ -65,6 +66,8 @@ async def perform_task(running: RunningJob, task: Task[Any]) -> Output:
         if approved != output.raw:
             edited = stored_output(approved, f"the edited output of task {running.call.name!r}", task.output_type)
             output = replace(output, raw=edited.raw, raw_is_json=edited.raw_is_json, parsed=edited.parsed)
+            if output.messages:  # A later turn must know what was really said.
+                output.messages = [*output.messages[:-1], {"role": "assistant", "content": edited.text}]
             _guard_output(running, task, output, began)
     return output
 

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from ...queues.commits import AwaitPermit, AwaitTimer, Pause
 from ...queues.durations import millis
 from ...queues.errors import DefinitionError
+from ...queues.key_templates import names_in
+from ...queues.logs import warn_now_and_then
 from ...queues.operations.permit_operations import LeaseLost, MustWait, OverBudget
 from ...queues.records import Amounts, Limit, Need, Usage
 from ..attempt import Abandoned
@@ -27,8 +29,8 @@ from .provider_errors import FinalOutage
 T = TypeVar("T")
 
 # How many in a row end an attempt. A server that fails may be down, while a 429 only asks for patience.
-SERVER_ERRORS = 6
-RATE_LIMITS = 30
+MOST_SERVER_ERRORS = 6
+MOST_429S = 30
 # The wait after each, if the server asks for none.
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30
@@ -167,7 +169,13 @@ class ModelCall:
         return list(by_key.values())
 
     def _for_tenant(self, key: str) -> Limit:
-        """Only `{tenant}` is filled, since a model has no arguments. Any other braces are part of the key."""
+        """Only `{tenant}` is filled, since a model has no arguments. Any other braces are part of the key, as they
+        were in release 1.0.0."""
+        if others := [name for name in names_in(key) if name != "tenant"]:
+            warn_now_and_then(
+                f"The key {key!r} of a model's rate_limit is one limit for all calls, since {{{others[0]}}} is not "
+                "filled there. To fill it from the inputs, put the limit in the task's limits=."
+            )
         filled = key.replace("{tenant}", self.running.call.tenant or "")
         return Limit(filled, template=None if filled == key else key)
 
@@ -197,7 +205,7 @@ class ModelCall:
             tries.rate_limits += 1
         else:
             tries.server_errors += 1
-        if tries.server_errors >= SERVER_ERRORS or tries.rate_limits >= RATE_LIMITS:
+        if tries.server_errors >= MOST_SERVER_ERRORS or tries.rate_limits >= MOST_429S:
             kind = ModelUnavailable if busy.is_outage or busy.limited else ModelError
             who = f"model {self.model.name!r}" + (" and its fallbacks" if tries.place else "")
             tries.forget()

@@ -16,7 +16,7 @@ PARKED_BEFORE_NOTE = "before_note"  # In the attempt state. See the journal's fi
 
 
 class RunningJob:
-    """All that a job's coroutine works with. Only the thread that drives the coroutine uses it.
+    """All that a job's coroutine works with. Only the thread that drives the coroutine uses it, except for `charge`.
 
     It lasts for one delivery, unless its coroutine is kept suspended for the next.
     """

@@ -44,8 +44,8 @@ class Child:
     step_end: int = 0  # and after it, with any race that was launched beside it
     is_apart: bool = False  # it holds up no step: it is a receive, or was raced or cancelled
     is_dropped: bool = False  # it was cancelled before it was launched
-    is_heard: bool = False  # the code has asked for its outcome
-    glimpse: Entry | None = None  # a loose child as a replay read it, which the code may not know yet
+    was_awaited: bool = False  # the code has asked for its outcome
+    entry_read_ahead: Entry | None = None  # a loose child as a replay read it, which the code may not know yet
 
     @property
     def is_launched(self) -> bool:
@@ -92,7 +92,6 @@ class Journal:
         self.is_of_doer = False
         self.is_being_checked = False  # the replay is a trial, which stops at the last entry
         self.parked_before_note = False  # the code has run beyond the last entry, as far as the effect of a note
-        self.patches: dict[str, int] = dict(life.patches or {}) if life else {}
         self.loose: dict[Child, None] = {}  # launched beside a race, and not known to have ended
         self.to_cancel: set[int] = set()  # those of them that were cancelled since the last launch
         self.failed: list[Child] = []
@@ -107,6 +106,8 @@ class Journal:
         self._job = claim.job
         self._fetched: dict[str, Entry | None] = {entry.job.id: entry for entry in claim.prefetched}
         self.length = self._job.journal.length
+        # A coroutine that was kept may be behind: another process may have gone on with the job, and met a patch.
+        self.patches: dict[str, int] = dict(claim.job.life.patches or {}) if claim.job.life else {}
         self.notes: list[NewJob] = []  # what `once` did in this delivery, for its commit
 
     @property
@@ -189,7 +190,7 @@ class Journal:
             await self._park(AwaitLaunch(Launch([race.asked]), reason, to_prefetch, loose=jobs, is_race=True))
         for child in loose:
             child.step_end = race.asked.number
-            child.glimpse = await self._replay_next(child.asked)
+            child.entry_read_ahead = await self._replay_next(child.asked)
             self.loose[child] = None
         race.entry = await self._replay_next(race.asked)
         race.step_start = self.retry_position
@@ -198,14 +199,16 @@ class Journal:
     def note_ended(self, children: Sequence[Child]) -> None:
         """Take in loose children that a race or a wait has shown to have ended."""
         children = [child for child in children if not child.has_ended]
-        unread = [child for child in children if not (child.glimpse and child.glimpse.job.is_finished)]
+        unread = [
+            child for child in children if not (child.entry_read_ahead and child.entry_read_ahead.job.is_finished)
+        ]
         ids = child_ids(self._job.id, (child.asked.number for child in unread))
         for child, entry in zip(unread, self.entries(ids), strict=True):
-            child.glimpse = entry
+            child.entry_read_ahead = entry
         for child in children:
-            assert child.glimpse is not None
+            assert child.entry_read_ahead is not None
             del self.loose[child]
-            self._end(child, child.glimpse)
+            self._end(child, child.entry_read_ahead)
 
     def _end(self, child: Child, entry: Entry) -> None:
         child.entry = entry
@@ -222,11 +225,11 @@ class Journal:
                 "children. Have it call ctx.restart(...) now and then, with what it needs to go on."
             )
             await Abort(with_retry_point(error, RetryPoint(self.length)))
-        await self._spare_undos([*awaited.loose, *awaited.launch.jobs])
+        await self._refuse_to_replace_child_with_undo([*awaited.loose, *awaited.launch.jobs])
         awaited.unwanted = to_ranges(sorted(self.to_cancel)) or None
         await Park(awaited)
 
-    async def _spare_undos(self, jobs: Sequence[NewJob]) -> None:
+    async def _refuse_to_replace_child_with_undo(self, jobs: Sequence[NewJob]) -> None:
         """End the job if a launch would replace a child whose effect stands, since its undo would go with it."""
         if not (self._job.life and self._job.life.last_with_undo):
             return

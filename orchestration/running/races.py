@@ -22,6 +22,9 @@ async def first(journal: Journal, children: Sequence[Child]) -> Child:
     for child in children:
         child.is_apart = True
     if dropped := [child for child in children if child.is_dropped]:
+        if any(child in journal.pending for child in children):
+            # Children are launched loose only beside a race or a wait, so this waits for a timer of no length.
+            await _wait_for_all(journal, [journal.submit(NewJob(Call(Kind.TIMER, "timer", "sleep", delay=0)))])
         return dropped[0]
     race = await _watch(journal, Kind.RACE, children)
     number = Output.from_json(race.ended.output).value

@@ -38,7 +38,7 @@ async def ask(
         if review.on_timeout == "fail":
             call.timeout_error = StoredError("ToolError", f"the review of {call.name!r} timed out after {limit:g} s")
     child = running.journal.submit(NewJob(call, input=shown))
-    child.is_heard = True
+    child.was_awaited = True
     await running.journal.step(f"a review: {review.prompt}")
     child.raise_failure()
     decided = decision_of(child.ended)

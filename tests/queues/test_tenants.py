@@ -252,3 +252,18 @@ def test_a_countdown_that_has_ended_goes_ahead_of_what_was_queued_meanwhile(rig,
     rig.advance(6)
 
     assert rig.order()[0] == "countdown"
+
+
+@pytest.mark.parametrize("tenant", ["acme", None])
+@pytest.mark.parametrize(("low", "high"), [(3, 12), (6, 4)])
+@pytest.mark.parametrize("waited", [0, 600], ids=["fresh", "promoted"])
+def test_a_position_allows_for_the_share_of_a_promoted_backlog(rig, tenant, low, high, waited):
+    rig.configure(AgingPolicy.every(60, share=0.25))
+    lows, highs = [f"low{number}" for number in range(low)], [f"high{number}" for number in range(high)]
+    rig.submit(*lows, priority=Priority.LOW, tenant=tenant)
+    rig.advance(waited)
+    rig.submit(*highs, priority=Priority.HIGH, tenant=tenant)
+
+    positions = {name: rig.broker.position(name).position for name in lows + highs}
+
+    assert positions == {name: place for place, name in enumerate(rig.order())}

@@ -11,7 +11,7 @@ from billiard.einfo import ExceptionInfo
 from celery import Celery, Task, signals
 from celery.exceptions import Ignore, Retry, TaskPredicate, Terminated, TimeLimitExceeded, WorkerLostError
 
-from ...orchestration import templates, tracing
+from ...orchestration import tracing
 from ...orchestration.definitions.ensemble import Ensemble, plan_of, queues_of
 from ...orchestration.errors import RetryLater, ReviewRejected
 from ...orchestration.execution.delivered import Delivered
@@ -20,7 +20,7 @@ from ...orchestration.results import JobCancelled, TaskExecutionError
 from ...orchestration.time_keeper import Overran
 from ...queues.claims import JobClaim
 from ...queues.commits import Finish
-from ...queues.errors import EnsembleError, InvalidRequest
+from ...queues.errors import EnsembleError
 from ...queues.ids import is_valid_request_id
 from ...queues.labels import label
 from ...queues.operations.chord_operations import GATHER_TASK, group_of_gather
@@ -33,6 +33,7 @@ from ..label_headers import TAGS, tenant_in
 from . import canvas_deliveries, delivery_trace, headers, private
 from .attachment import Attachment, attachment_of
 from .envelopes import CLAIM, claim_of
+from .run_inputs import input_of_run
 from .unique_headers import revoke_running, unique_in, why_revoked
 
 DELIVERY_TASK = "celery_ensemble.step"  # Flower and users' signal handlers know it by this name.
@@ -185,14 +186,11 @@ class Run(Deliver):
         if isinstance(claim, JobClaim):
             claim.is_watched = claim.is_watched or _has_hooks(self.app)
             return super().run()
-        if others:
-            raise InvalidRequest(
-                f"{self.name} was sent {', '.join(others)}. Give them as kwargs={{'inputs': {{...}}}}."
-            )
-        if inputs is not None:
-            input = {**templates.as_inputs(inputs), **templates.as_inputs(input)}
+        input = input_of_run(self.name, input, inputs=inputs, **others)
         if claim is None:  # Called directly, or eagerly.
-            return self.ensemble.run(input).raw
+            given = self.request.headers or {}
+            tenant = tenant_in(given, attachment_of(self.app).tenant_header)
+            return self.ensemble.run(input, tenant=tenant, tags=given.get(TAGS)).raw
         broker, name = attachment_of(self.app).writer, self.ensemble.name
         text = dump(input, f"the input of {self.name}")
         request = NewRequest(_request_id(self.request.id), request_call(name, None, text), text)

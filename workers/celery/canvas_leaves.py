@@ -59,6 +59,7 @@ from . import adoption, headers, private
 from .attachment import attachment_of
 from .canvas_jobs import CanvasDelivery
 from .envelopes import CLAIM
+from .run_inputs import input_of_run
 from .unique_headers import unique_in
 from .unique_tasks import unique_of
 
@@ -121,7 +122,9 @@ class LeafDelivery(CanvasDelivery):
 
     def _instead_of_running(self) -> Callable[[], Outcome] | None:
         """What makes the outcome of this delivery, or None if that is the task itself."""
-        message, may_be_replaced, has_begun_run = self._message, self.job.journal.longest, self.job.journal.length
+        message, journal = self._message, self.job.journal
+        may_be_replaced = journal.longest > 0  # A replacement's leaves are its children, even after a rewind.
+        has_begun_run = journal.length > 0  # The only other child that a leaf can have is an ensemble's run.
         if may_be_replaced and (replacement := self._stored_replacement()):
             return partial(self.advance, replacement)
         if has_begun_run:
@@ -198,10 +201,7 @@ class LeafDelivery(CanvasDelivery):
 
     def _input_of_run(self) -> Any:
         args, kwargs = read_value(self._arguments)
-        given = args[0] if args else kwargs.get("input")
-        if kwargs.get("inputs") is not None:
-            given = {**templates.as_inputs(kwargs["inputs"]), **templates.as_inputs(given)}
-        return given
+        return input_of_run(self.job.call.task or "", *args[:1], **kwargs)
 
     def _start_run(self) -> Outcome:
         """The task is `<ensemble>.run`, so the run is a delegation beneath the leaf."""

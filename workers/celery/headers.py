@@ -12,9 +12,9 @@ from kombu.utils import json as kombu_json
 from ...orchestration import tracing
 from ...queues.broker import Broker
 from ...queues.labels import check_tenant
-from ...queues.payloads import compact
+from ...queues.payloads import compact, dump
 from ...queues.records import Call, StoredJob
-from ...queues.requests import NewRequest
+from ...queues.requests import NewRequest, WorkRequest, make_unique
 from ..label_headers import UNIQUE, tenant_header_of, tenant_in
 
 _SCOPE_KEY = "headers"
@@ -28,16 +28,18 @@ _CELERYS_OWN = {*vars(Context), "lang", "task", "argsrepr", "kwargsrepr", "compr
 _SENTRYS_OWN = ("sentry-monitor", "sentry-task-enqueued-time")
 
 
-def submit_with_signals(app: Celery, broker: Broker, request: NewRequest, input: Any) -> str:
+def submit_with_signals(app: Celery, broker: Broker, request: NewRequest, given: WorkRequest) -> str:
     """Receivers of Celery's signals are shown the message that would ask for the same, and may add to its headers.
-    Returns the id of the job."""
+    `request` is the stored form of what was `given`. Returns the id of the job."""
     name = request.call.task
-    message = app.amqp.as_task_v2(request.id, name, (input,), argsrepr="()", kwargsrepr="{}")
+    message = app.amqp.as_task_v2(request.id, name, (given.input,), argsrepr="()", kwargsrepr="{}")
     about = {"body": message.body, "headers": message.headers, "exchange": "", "routing_key": request.queue}
     properties = {**message.properties, "priority": request.call.priority}
     signals.before_task_publish.send(sender=name, **about, properties=properties, declare=[], retry_policy={})
     if request.call.tenant is None and (tenant := tenant_in(message.headers, tenant_header_of(app))):
         request.call.tenant = check_tenant(tenant)
+        if given.unique:  # Its key may hold {tenant}.
+            make_unique(request.call, given.unique, dump(given.input, f"the input of request {request.id!r}"))
     pass_down(request.call, message.headers)
     (job_id,) = broker.submit([request])
     signals.after_task_publish.send(sender=name, **about)

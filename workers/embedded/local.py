@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 
-from ...orchestration import tracing
+from ...orchestration import attempt, tracing
 from ...orchestration.calling import call
 from ...orchestration.definitions import registry
-from ...orchestration.definitions.ensemble import Ensemble
+from ...orchestration.definitions.ensemble import Ensemble, has_limits
 from ...orchestration.definitions.review import Decision, PendingReview
 from ...orchestration.running import reviews
 from ...orchestration.running.catalog import Catalog, LocalCatalog
@@ -46,7 +46,7 @@ def local_broker() -> Broker:
 
 
 @contextmanager
-def finished(
+def run_to_end(
     ensemble: Ensemble,
     share: str | None,
     text: str,
@@ -60,6 +60,13 @@ def finished(
         raise DefinitionError(
             f"a doer called run() on {share or ensemble.name!r}, and every replay would repeat that. Use ctx.submit."
         )
+    if outer := attempt.current.get():
+        if has_limits(ensemble):
+            raise DefinitionError(
+                f"a job called run() on {share or ensemble.name!r}, which would pass its limits by, since that runs "
+                "apart from the fleet. Have a doer ctx.submit it, or make it a task's handler."
+            )
+        tenant, tags = tenant or outer.tenant, outer.tags if tags is None else tags
     broker, queue = local_broker(), f"{ensemble.name}@{secrets.token_hex(6)}"
     catalog = LocalCatalog(broker, [ensemble], queue, Keeping(logs=False, prompts=False))  # Nobody could read them.
     request = NewRequest(str(uuid.uuid4()), request_call(ensemble.name, share, text, queue), text)
@@ -89,8 +96,8 @@ def finished(
         broker.forget_queue(queue)
 
 
-def decide_here(catalog: Catalog, top: Ensemble, must: bool, job_id: str) -> None:
-    """Decide a review as a client would. Unless it `must` be decided here, only a `reviewer` does."""
+def decide_here(catalog: Catalog, top: Ensemble, is_last_resort: bool, job_id: str) -> None:
+    """Decide a review as a client would. The terminal is asked only if this `is_last_resort`: no client can decide."""
     broker = catalog.broker
     while not broker.catch_up(job_id):  # A wide launch may not have opened the review yet.
         pass
@@ -99,7 +106,7 @@ def decide_here(catalog: Catalog, top: Ensemble, must: bool, job_id: str) -> Non
         return
     review = reviews.pending(entry)
     reviewer = catalog.ensembles[review.ensemble].reviewer or top.reviewer
-    if not (reviewer or must):
+    if not (reviewer or is_last_resort):
         return
     with suppress(ReviewClosed):
         try:

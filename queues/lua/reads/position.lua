@@ -59,30 +59,58 @@ local function count_ahead_in_strand(strand, rank)
   return Strands.count(strand, string.format('%016.0f', ahead))
 end
 
--- How many of its own tenant's messages are ahead. Those of wide fan-outs take turns with the others.
-local function position_of(job, queue)
+-- How many of a tenant's messages of one lane outrank a job's. Also returns how many of a wide fan-out's would, but
+-- take turns with the others of that lane.
+local function count_ahead_in_lane(job, queue, number, rank)
   local tenant, in_strand = job.call.tenant or '', job.message.in_strand
-  local own_number = Queues.lane_of(queue, job.call.priority)
-  local rank, position, wide_beside = Queues.rank(queue, own_number, tonumber(job.message.stamp)), 0, 0
-  for number = 1, #queue.steps do
-    local due, wide =
-      Strands.open(queue, number, tenant, Strands.DUE), Strands.open(queue, number, tenant, Strands.WIDE)
-    if tenant == '' then
-      position = position + count_ahead(Lanes.open(queue, number), rank)
-    else
-      position = position + count_ahead_in_strand(Strands.open(queue, number, tenant, Strands.MAIN), rank)
-    end
-    position = position + (number == own_number and Strands.count(due) or count_ahead_in_strand(due, rank))
-    local wide_head = Strands.head(wide)
-    local wide_goes_first = wide_head and Queues.goes_before(Queues.rank(queue, number, wide_head.stamp), rank)
-    if number ~= own_number then
-      position = position + (wide_goes_first and Strands.count(wide) or 0)
-    elseif in_strand and in_strand:sub(1, 1) == Strands.WIDE then
-      position = position + Strands.count(wide, in_strand:sub(2) .. job.id)
-    elseif wide_goes_first then
-      wide_beside = Strands.count(wide)
+  local is_own_lane = number == Queues.lane_of(queue, job.call.priority)
+  local due, wide = Strands.open(queue, number, tenant, Strands.DUE), Strands.open(queue, number, tenant, Strands.WIDE)
+  local ahead = tenant == '' and count_ahead(Lanes.open(queue, number), rank)
+    or count_ahead_in_strand(Strands.open(queue, number, tenant, Strands.MAIN), rank)
+  ahead = ahead + (is_own_lane and Strands.count(due) or count_ahead_in_strand(due, rank))
+  if is_own_lane and in_strand and in_strand:sub(1, 1) == Strands.WIDE then
+    return ahead + Strands.count(wide, in_strand:sub(2) .. job.id), 0
+  end
+  local wide_head = Strands.head(wide)
+  local wide_goes_first = wide_head and Queues.goes_before(Queues.rank(queue, number, wide_head.stamp), rank)
+  local wide_ahead = wide_goes_first and Strands.count(wide) or 0
+  if is_own_lane then return ahead, wide_ahead end
+  return ahead + wide_ahead, 0
+end
+
+local function count_in_lane(queue, number, tenant)
+  local lane, count = Lanes.open(queue, number), 0
+  if tenant == '' then count = Lanes.depth(lane) - Store.read('ZCARD', Strands.key(queue, lane.list)) end
+  for _, kind in ipairs({ Strands.MAIN, Strands.DUE, Strands.WIDE }) do
+    count = count + Strands.count(Strands.open(queue, number, tenant, kind))
+  end
+  return count
+end
+
+-- Promoted messages pass those of the most urgent lane only at the queue's share of the claims (see backlogs.lua).
+-- `ahead` has, by lane, how many outrank the job's, and `position` is their sum.
+local function allow_for_share(job, queue, ahead, position)
+  local own_number, urgent_for_each_promoted = Queues.lane_of(queue, job.call.priority), 1 / queue.share - 1
+  for number = 1, own_number - 1 do
+    local urgent = count_in_lane(queue, number, job.call.tenant or '')
+    if urgent > 0 then
+      local promoted = position - ahead[number] + 1
+      return position + math.min(urgent - ahead[number], math.floor(promoted * urgent_for_each_promoted))
     end
   end
+  local urgent = ahead[own_number]
+  return math.min(position, urgent + math.floor(urgent / urgent_for_each_promoted))
+end
+
+-- How many of its own tenant's messages are ahead.
+local function position_of(job, queue)
+  local rank = Queues.rank(queue, Queues.lane_of(queue, job.call.priority), tonumber(job.message.stamp))
+  local ahead, position, wide_beside = {}, 0, 0
+  for number = 1, #queue.steps do
+    local in_lane, wide = count_ahead_in_lane(job, queue, number, rank)
+    ahead[number], position, wide_beside = in_lane, position + in_lane, wide_beside + wide
+  end
+  if queue.share < 1 then position = allow_for_share(job, queue, ahead, position) end
   return math.max(0, position + math.min(wide_beside, position + 1))
 end
 

@@ -24,6 +24,11 @@ def test_a_pause_is_shown_wherever_an_operator_would_look_until_it_is_resumed(en
     assert "paused" not in ensemble("status", "doc").stdout
 
 
+def test_a_script_is_told_whether_a_pause_changed_anything(ensemble):
+    replies = [ensemble.json(command, "--queue", "desk") for command in ("pause", "pause", "resume", "resume")]
+    assert [reply["changed"] for reply in replies] == [True, False, True, False]
+
+
 def test_a_pause_of_nothing_is_refused(ensemble):
     assert "neither a queue nor a tenant" in ensemble("pause", code=2).stderr
 

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from celery_ensemble import JobState, RetryLater, ToolError, doer, job_info
+from celery_ensemble.orchestration.caches import BoundedCache
 from celery_ensemble.orchestration.execution import suspended
 from celery_ensemble.orchestration.execution.replay_checks import problem_of, unfinished_jobs
 from celery_ensemble.queues.records import FINISHED
@@ -108,8 +109,25 @@ def check_tree(record):
         check_tree(child)
 
 
+def live_in_two_processes(seed):
+    """Each keeps its own coroutines, which fall behind while the other goes on with the job."""
+    random, take = Random(seed), suspended.take
+    caches = [BoundedCache(suspended.MOST_KEPT) for _ in range(2)]
+
+    def take_in_either(catalog, job):
+        patch.setattr(suspended, "_kept", random.choice(caches))
+        return take(catalog, job)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(suspended, "take", take_in_either)
+        outcome = live_through(seed)
+    for program in (program for cache in caches for program in cache.pop_all()):
+        program.discard()
+    return outcome
+
+
 @pytest.mark.parametrize("seeds", [range(20), range(20, 40)], ids=str)
-def test_a_random_doer_has_the_same_outcome_replayed_at_every_step_as_never_replayed(seeds, monkeypatch):
+def test_a_random_doer_has_the_same_outcome_replayed_at_every_step_at_some_or_at_none(seeds, monkeypatch):
     outcomes = Counter()
     for seed in seeds:
         monkeypatch.setattr(suspended, "SHORTEST_JOURNAL_KEPT", 10**9)
@@ -119,6 +137,7 @@ def test_a_random_doer_has_the_same_outcome_replayed_at_every_step_as_never_repl
             assert all(each == longest[: len(each)] for each in replays), seed
         monkeypatch.setattr(suspended, "SHORTEST_JOURNAL_KEPT", 0)
         assert live_through(seed) == replayed, seed
+        assert live_in_two_processes(seed) == replayed, seed
         outcomes[replayed[0]] += 1
     assert len(outcomes) == 3
 

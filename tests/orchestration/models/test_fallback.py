@@ -3,7 +3,7 @@
 import pytest
 
 from celery_ensemble import Ensemble, Model, ModelUnavailable, Price, RateLimit, Task, doer, job_info, tool
-from celery_ensemble.orchestration.models.model_calls import SERVER_ERRORS
+from celery_ensemble.orchestration.models.model_calls import MOST_SERVER_ERRORS
 from celery_ensemble.queues.broker import Broker
 from celery_ensemble.queues.claims import Lease
 from celery_ensemble.queues.stores.redis_store import RedisStore
@@ -39,7 +39,7 @@ def answers(test, count):
 
 
 def run_out(test, job):
-    for _ in range(2 * SERVER_ERRORS):
+    for _ in range(2 * MOST_SERVER_ERRORS):
         test.drain()
         test.advance(60)
     return job.response(0)

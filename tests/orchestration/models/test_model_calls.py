@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from celery_ensemble import Ensemble, Grade, Model, RateLimit, Task, TaskExecutionError, quick_question
-from celery_ensemble.orchestration.models.model_calls import RATE_LIMITS, SERVER_ERRORS
+from celery_ensemble.orchestration.models.model_calls import MOST_429S, MOST_SERVER_ERRORS
 from celery_ensemble.testing import ScriptedModel, fleet
 from tests.support.models import ask, asker, held
 from tests.support.provider import Answer, Failure
@@ -52,7 +52,8 @@ def test_a_models_timeout_is_tried_again(server):
 
 
 @pytest.mark.parametrize(
-    ("status", "retries", "calls"), [(500, 0, SERVER_ERRORS), (500, 1, 2 * SERVER_ERRORS), (429, 0, RATE_LIMITS)]
+    ("status", "retries", "calls"),
+    [(500, 0, MOST_SERVER_ERRORS), (500, 1, 2 * MOST_SERVER_ERRORS), (429, 0, MOST_429S)],
 )
 def test_a_server_that_never_recovers_fails_the_task(server, model, status, retries, calls):
     server.reply = [Failure(status, "Not now.")]
@@ -64,7 +65,7 @@ def test_a_server_that_never_recovers_fails_the_task(server, model, status, retr
 
 
 def test_a_success_starts_the_count_of_errors_again(server, model):
-    errors = [Failure(500)] * (SERVER_ERRORS - 1)
+    errors = [Failure(500)] * (MOST_SERVER_ERRORS - 1)
     server.reply = [*errors, "not JSON", *errors, '{"points": 3}']
     with fleet(asker(model, output_type=Score)) as test:
         assert finish(test, *ask(test, "a")).parsed == {"points": 3}
