@@ -124,9 +124,9 @@ class DoerContext:
     async def first(self, handles: Iterable[Handle[R]]) -> Handle[R]: ...
     @overload
     async def first(self, handles: Iterable[Awaitable[object]]) -> Handle[Any]: ...
-    async def first(self, handles: Iterable[Any], *one_by_one: object) -> Handle[Any]:
+    async def first(self, handles: Iterable[Any], *_one_by_one: object) -> Handle[Any]:
         """The handle that finishes first, well or badly. The others go on, each by itself."""
-        if one_by_one:
+        if _one_by_one:
             raise DefinitionError("ctx.first was given handles one by one. Give them as one list.")
         listed = _listed(handles, "first")
         if wrong := [each for each in listed if not isinstance(each, Handle)]:

@@ -296,6 +296,11 @@ def test_an_ensemble_is_a_leaf_like_any_other(site, s):
     assert result(site, s("act", "x") | pair.signature() | s("echo")) == "a of x + b of x"
 
 
+def test_an_ensembles_leaf_refuses_keywords_that_it_would_drop(site):
+    job = site.client.submit(pair.signature().clone(kwargs={"doc": "d-17"}))
+    assert "pair.run was sent doc" in job.response(PATIENCE).error
+
+
 def test_a_doer_and_a_task_submit_canvases(site):
     assert site.client.submit("uses", "doubles", {"numbers": [1, 2]}).result(PATIENCE).parsed == 12
     assert site.client.submit("uses", input={"n": 4}).result(PATIENCE).parsed == ["handled", 8]

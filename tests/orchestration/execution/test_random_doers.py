@@ -2,6 +2,9 @@
 
 import json
 from collections import Counter, defaultdict
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle
 from random import Random
 
 import pytest
@@ -109,21 +112,33 @@ def check_tree(record):
         check_tree(child)
 
 
-def live_in_two_processes(seed):
+@contextmanager
+def in_two_processes(choose):
     """Each keeps its own coroutines, which fall behind while the other goes on with the job."""
-    random, take = Random(seed), suspended.take
-    caches = [BoundedCache(suspended.MOST_KEPT) for _ in range(2)]
+    take, caches = suspended.take, [BoundedCache(suspended.MOST_KEPT) for _ in range(2)]
 
     def take_in_either(catalog, job):
-        patch.setattr(suspended, "_kept", random.choice(caches))
+        patch.setattr(suspended, "_kept", caches[choose()])
         return take(catalog, job)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(suspended, "take", take_in_either)
-        outcome = live_through(seed)
+        yield
     for program in (program for cache in caches for program in cache.pop_all()):
         program.discard()
-    return outcome
+
+
+def test_a_doer_that_was_kept_knows_of_a_patch_that_another_process_has_met_since():
+    @doer
+    async def long_lived(ctx) -> list:
+        branches = []
+        for number in range(suspended.SHORTEST_JOURNAL_KEPT + 4):
+            branches.append(ctx.patched(f"patch-{number}"))
+            await ctx.sleep(0)
+        return branches
+
+    with in_two_processes(cycle([0, 1]).__next__), serving(long_lived) as (_, job):
+        assert set(job.result(30).parsed) == {True}
 
 
 @pytest.mark.parametrize("seeds", [range(20), range(20, 40)], ids=str)
@@ -137,7 +152,8 @@ def test_a_random_doer_has_the_same_outcome_replayed_at_every_step_at_some_or_at
             assert all(each == longest[: len(each)] for each in replays), seed
         monkeypatch.setattr(suspended, "SHORTEST_JOURNAL_KEPT", 0)
         assert live_through(seed) == replayed, seed
-        assert live_in_two_processes(seed) == replayed, seed
+        with in_two_processes(partial(Random(seed).randrange, 2)):
+            assert live_through(seed) == replayed, seed
         outcomes[replayed[0]] += 1
     assert len(outcomes) == 3
 
