@@ -12,7 +12,7 @@ from .tool import FunctionTool, Tool, ToolDetails, details_of
 
 @dataclass(frozen=True)
 class Adapter:
-    """Reshapes the result of the tool before it. It is replayed, so it must have no effects."""
+    """Reshapes the result of the tool before it, for the tool after it. It is replayed, so it must have no effects."""
 
     function: Callable[[ToolResult], Any]
 
@@ -26,12 +26,12 @@ class Stage:
 
 
 class _Ends(Interface):
-    """A pipeline takes what its first tool takes, and returns what its last one returns, unless that is adapted."""
+    """A pipeline takes what its first tool takes, and returns what its last one returns."""
 
-    def __init__(self, owner: str, first: Interface, returns: Any) -> None:
+    def __init__(self, owner: str, first: Interface, last: Interface) -> None:
         super().__init__(owner)
         self._first = first
-        self._returns = returns
+        self._returns = last.returns
         self._takes_text = first.takes_text
 
     @property
@@ -66,8 +66,7 @@ class ToolPipeline(Tool[..., Any]):
         self._forwards_errors = on_error == "forward"
         self._stages = _stages(name, steps)
         tools = [stage.tool for stage in self._stages]
-        returns = None if self._stages[-1].adapters else details_of(tools[-1]).interface.returns
-        ends = _Ends(f"tool {name!r}", details_of(tools[0]).interface, returns)
+        ends = _Ends(f"tool {name!r}", details_of(tools[0]).interface, details_of(tools[-1]).interface)
         description = description or f"Runs {', then '.join(each.name for each in tools)}"
         super().__init__(name, description, all(each.read_only for each in tools), ToolDetails(ends, parts=tools))
 

@@ -149,7 +149,7 @@ async def _perform_pipeline(running: RunningJob, pipeline: ToolPipeline) -> Outp
         else:
             output = _adapt(pipeline, stage, output)
         text, keywords = input_from_output(following.tool, output), False
-    return _adapt(pipeline, stages[-1], await _run_child(running, stages[-1].tool, text, keywords))
+    return await _run_child(running, stages[-1].tool, text, keywords)
 
 
 def _adapt(pipeline: ToolPipeline, stage: Stage, output: Output) -> Output:

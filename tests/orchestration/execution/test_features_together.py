@@ -5,7 +5,6 @@ from celery import Celery, signals
 from pydantic import BaseModel
 
 from celery_ensemble import (
-    Adapter,
     Budget,
     Client,
     Decision,
@@ -73,8 +72,11 @@ def test_a_stand_in_keeps_the_limits_of_a_shared_tool():
         assert [job.status().state for job in jobs] == ["COMPLETED", "WAITING"]
 
 
-def test_an_adapter_at_the_end_of_a_pipeline_is_applied():
-    assert ToolPipeline("in-grams", [weigh, Adapter(lambda result: result.parsed.kilos * 1000)]).run(2) == 2000
+def test_a_function_at_the_end_of_a_pipeline_reshapes_its_typed_result():
+    def in_grams(parcel: Parcel) -> float:
+        return parcel.kilos * 1000
+
+    assert ToolPipeline("in-grams", [weigh, in_grams]).run(2) == 2000
 
 
 def test_a_budget_in_money_needs_a_price_on_a_fallback():
