@@ -125,6 +125,8 @@ def main(argv: list[str], usage: str) -> int:
     os.chdir(ROOT)
     for variable in CELERY_ADDRESSES:
         os.environ.pop(variable, None)
+    # Many container images set this. The tests start hundreds of processes, and each would compile the source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     processes.supervise()
     try:
         return commands[name](args)
