@@ -40,7 +40,7 @@ def _median_claims(broker: Broker, consumers: Sequence[Consumer], count: int) ->
     return [statistics.median(own) for own in times]
 
 
-def drains(server: RedisServer, rounds: int = 7) -> Figures:
+def drains(server: RedisServer, rounds: int = 15) -> Figures:
     times: dict[int, list[float]] = {0: [], 1000: []}
     with celery_fleet(server, True, SOLO) as fleet:
         fleet.app = attach(stock.make_app(fleet.url, events=False), tenant_header="tenant")
