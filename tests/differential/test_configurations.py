@@ -33,7 +33,9 @@ def test_with_no_limit_on_prefetch_celery_batches_fills_its_batches(sides):
     sides.attached.settle()
 
 
-def test_with_no_limit_on_prefetch_any_number_may_wait_for_a_rate_limit(sides):
+def test_with_no_limit_on_prefetch_any_number_may_wait_for_a_rate_limit(deploy):
+    # These wait for hours, so they would keep the shared workers from ever falling idle.
+    sides = deploy("configured", "-c", "1", settings={"worker_prefetch_multiplier": 0})
     assert sides.same(lambda side: overtake(side, waiting=100)) == "other"
 
 
