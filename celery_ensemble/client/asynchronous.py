@@ -57,9 +57,8 @@ class AsyncJob:
     transcript = _threaded(Job.transcript)
 
     async def _finished(self, read: Callable[[str, float], T | None], timeout: Duration | None) -> T:
-        found = await wait_for(
-            self._blocking._link, News.DONE, self.id, partial(read, self.id), checked_timeout(timeout)
-        )
+        seconds = checked_timeout(timeout)
+        found = await wait_for(self._blocking._link, News.DONE, self.id, partial(read, self.id), seconds)
         return await off_loop(self._blocking._in_time, None) if found is None else found
 
     async def result(self, timeout: Duration | None = None) -> EnsembleOutput:
@@ -80,10 +79,8 @@ class AsyncJob:
 
         first = True
         while not ended:
-            events, ended = await wait_for(link, News.EVENTS, self.id, look, checked_timeout(None), first) or (
-                [],
-                False,
-            )
+            found = await wait_for(link, News.EVENTS, self.id, look, checked_timeout(None), first)
+            events, ended = found or ([], False)
             first = False
             for event in events:
                 seen = event.id or seen
